@@ -86,6 +86,15 @@ def identity(task: Json) -> str:
     return json.dumps([task.get("id"), task["evaluator"]], sort_keys=True)
 
 
+def judge_download(url: str, response: Any) -> str:
+    """Return what is wrong with a download, or "" if it is the file."""
+    if response.status_code != 200:
+        return f"HTTP {response.status_code}"
+    if urlsplit(url).hostname == "drive.google.com" and "html" in response.headers.get("Content-Type", ""):
+        return "Google Drive sent a web page in place of the file"
+    return ""
+
+
 class Scorer:
     """One stock `DesktopEnv`, with a watch on its HTTP calls, browser connections, getters and metrics."""
 
@@ -150,12 +159,9 @@ class Scorer:
             except OSError as error:  # The base class of every `requests` error.
                 cause = describe(error)
                 continue
-            if download and response.status_code == 200:
-                return self.downloads.setdefault(url, response)
-            cause = "" if download else self.judge(urlsplit(url).path, response)
-            if not download and not cause:
-                return response
-            cause = cause or f"HTTP {response.status_code}"
+            cause = judge_download(url, response) if download else self.judge(urlsplit(url).path, response)
+            if not cause:
+                return self.downloads.setdefault(url, response) if download else response
         raise self.fault(f"{method.upper()} {url}: {cause}")
 
     def judge(self, route: str, response: Any) -> str:
@@ -168,9 +174,7 @@ class Scorer:
                 stderr = response.json()["error"].strip()
                 if "Traceback (most recent call last)" in stderr:
                     return f"the command crashed: {stderr[-300:]}"
-                self.warnings.append(
-                    f"a command exited with {response.json()['returncode']}: {stderr[-300:]}"
-                )
+                self.warnings.append(f"a command exited non-zero: {stderr[-300:]}")
             return ""
         text = response.text.strip()
         cause = f"HTTP {status} {text[:300]}"
