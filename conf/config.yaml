@@ -1,0 +1,25 @@
+# Defaults are in the dataclasses (waa_rl/config/schema.py); these files hold the differences.
+# Order matters: a hardware profile may replace env and policy, and an experiment may replace anything.
+defaults:
+  - dataclass_defaults
+  - _self_
+  - backend: standalone
+  - env: sim
+  - algo: gigpo
+  - policy: tiny
+  - hardware: cpu
+  - launch: local
+  - experiments: null
+  - override hydra/help: waa_rl
+  - override hydra/job_logging: none
+
+hydra:
+  job:
+    name: waa-rl
+    chdir: false
+  # The run writes its own config.yaml, and only once it knows that it may use the directory.
+  output_subdir: null
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}

@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - /waa_defaults@env
+  - _self_
+
+env:
+  _target_: waa_rl.envs.waa.WaaEnv
+
+# 256 episodes and two evaluations of 8: about 9 hours on one VM at 2 minutes an episode.
+trainer:
+  steps: 32
+  tasks_per_step: 1
+  save_every: 1
+  eval_every: 0
+  eval_episodes: 8
+  stop_after_flat: 12

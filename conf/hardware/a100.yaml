@@ -1,0 +1,14 @@
+# @package _global_
+# One A100 with 80 GB.
+defaults:
+  - override /env: waa
+  - override /policy: qwen2_5_vl_7b
+
+hardware:
+  name: a100
+  gpus: 1
+  dtype: bfloat16
+  gradient_checkpointing: true
+  micro_batch_tokens: 8192
+  sample_batch_tokens: 32768
+  feature_cache_mb: 4096

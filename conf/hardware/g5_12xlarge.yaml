@@ -1,0 +1,14 @@
+# @package _global_
+# AWS g5.12xlarge: four A10Gs (24 GB each). The standalone backend uses one of them.
+defaults:
+  - override /env: waa
+  - override /policy: qwen2_5_vl_3b
+
+hardware:
+  name: g5_12xlarge
+  gpus: 4
+  dtype: bfloat16
+  gradient_checkpointing: true
+  micro_batch_tokens: 4096
+  sample_batch_tokens: 16384
+  feature_cache_mb: 1024

@@ -1,0 +1,14 @@
+# @package _global_
+# AWS g5.2xlarge: one A10G (24 GB), 32 GiB of host memory.
+defaults:
+  - override /env: waa
+  - override /policy: qwen2_5_vl_3b
+
+hardware:
+  name: g5_2xlarge
+  gpus: 1
+  dtype: bfloat16
+  gradient_checkpointing: true
+  micro_batch_tokens: 4096
+  sample_batch_tokens: 16384
+  feature_cache_mb: 1024

@@ -1,0 +1,10 @@
+# @package _global_
+policy:
+  model: Qwen/Qwen2.5-VL-3B-Instruct
+  dialect: qwen2_5_vl
+  max_pixels: 1003520
+  pixel_multiple: 28
+  max_new_tokens: 256
+
+trainer:
+  lr: 1.0e-5

@@ -1,0 +1,13 @@
+# @package _global_
+policy:
+  model: HuggingFaceTB/SmolVLM-256M-Instruct
+  dialect: calls
+  max_pixels: 262144
+  max_new_tokens: 32
+  # One 512 px tile: splitting would make 17 of them.
+  image_processor:
+    do_image_splitting: false
+    size: {longest_edge: 512}
+
+trainer:
+  lr: 1.0e-4

@@ -1,0 +1,51 @@
+"""Key names: the spellings that models use, mapped to those that pyautogui presses on Windows."""
+
+import string
+
+KEY_NAMES = frozenset(
+    [
+        *string.ascii_lowercase,
+        *string.digits,
+        *string.punctuation,
+        *(f"f{number}" for number in range(1, 25)),
+        *("ctrl", "alt", "shift", "win", "apps"),
+        *("enter", "tab", "space", "esc", "backspace", "delete", "insert"),
+        *("up", "down", "left", "right", "home", "end", "pageup", "pagedown"),
+        *("capslock", "numlock", "scrolllock", "printscreen", "pause"),
+        *("volumeup", "volumedown", "volumemute", "playpause", "nexttrack", "prevtrack"),
+    ]
+)
+
+_ALIASES = {
+    **dict.fromkeys(("control", "ctl", "ctrlleft", "ctrlright"), "ctrl"),
+    **dict.fromkeys(("windows", "super", "meta", "cmd", "command", "winleft", "winright"), "win"),
+    **dict.fromkeys(("option", "altleft", "altright"), "alt"),
+    **dict.fromkeys(("shiftleft", "shiftright"), "shift"),
+    **dict.fromkeys(("menu", "contextmenu"), "apps"),
+    **dict.fromkeys(("prtsc", "prtscr", "print"), "printscreen"),
+    **dict.fromkeys(("spacebar", " "), "space"),
+    **{f"arrow{side}": side for side in ("up", "down", "left", "right")},
+    "return": "enter",
+    "escape": "esc",
+    "del": "delete",
+    "ins": "insert",
+    "pgup": "pageup",
+    "pgdn": "pagedown",
+    "plus": "+",
+    "minus": "-",
+}
+
+
+def key_name(spelling: str) -> str:
+    name = spelling.lower()
+    if len(name) > 1:
+        name = name.replace("_", "").replace(" ", "")
+    return _ALIASES.get(name, name)
+
+
+def split_chord(chord: str) -> tuple[str, ...]:
+    """The keys of `ctrl+shift+s`. In `ctrl++` the last key is the plus sign."""
+    chord = chord.strip()
+    if chord == "+" or chord.endswith("++"):
+        return (*(key.strip() for key in chord[:-2].split("+") if key), "+")
+    return tuple(key.strip() for key in chord.split("+"))

@@ -1,0 +1,121 @@
+"""Advantages of one group's turns, in float64: in float32, equal scores get advantages far from zero."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import Ge
+from numpy.typing import NDArray
+
+from waa_rl.algo.state_keys import state_keys
+from waa_rl.episode import Group
+from waa_rl.settings import NonNegative, Positive, Settings, Share
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+_EPSILON = 1e-6
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The turns of one group, one entry each, in any order."""
+
+    episode: Ints
+    turn: Ints
+    reward: Floats
+    """What this turn alone earned."""
+    state: Ints
+    valid: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, group: Group) -> "Rows":
+        lengths = np.array([len(episode.turns) for episode in group.episodes], dtype=np.int64)
+        reward = np.zeros(lengths.sum())
+        reward[lengths.cumsum() - 1] = [episode.reward for episode in group.episodes]
+        return cls(
+            episode=np.repeat(np.arange(len(lengths)), lengths),
+            turn=np.concatenate([np.arange(length) for length in lengths]),
+            reward=reward,
+            state=np.array(state_keys([turn.observation for turn in group.turns]), dtype=np.int64),
+            valid=np.array([turn.action is not None for turn in group.turns]),
+        )
+
+    def totals(self) -> Floats:
+        """Each row's undiscounted episode reward."""
+        return self.returns(1.0, whole_episode=True)
+
+    def returns(self, gamma: float, *, whole_episode: bool = False) -> Floats:
+        """Each row's discounted reward to go."""
+        returns = np.zeros(len(self.reward))
+        for episode in np.unique(self.episode):
+            rows = np.flatnonzero(self.episode == episode)
+            running = 0.0
+            for row in rows[np.argsort(-self.turn[rows])]:
+                returns[row] = running = float(self.reward[row]) + gamma * running
+            if whole_episode:
+                returns[rows] = running
+        return returns
+
+    def shares_state(self) -> NDArray[np.bool_]:
+        """Whether another row began from the same state."""
+        _, index, counts = np.unique(self.state, return_inverse=True, return_counts=True)
+        return counts[index] > 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Settings, ABC):
+    """The `algo` settings, and the advantages that they define."""
+
+    group_size: Annotated[int, Ge(2)] = 8
+    gamma: Share = 0.95
+    normalise: Literal["mean_norm", "mean_std_norm"] = "mean_std_norm"
+    invalid_penalty: NonNegative = 0.1
+    clip_low: Share = 0.2
+    clip_high: Positive = 0.28
+    kl_coef: NonNegative = 0.0
+
+    @abstractmethod
+    def advantages(self, rows: Rows) -> Floats:
+        """One advantage for each row; it applies to every token of that turn's reply."""
+
+    def centre(self, scores: Floats) -> Floats:
+        """Scores less their mean, scaled as `normalise` says. Exactly zero when they tie."""
+        if np.ptp(scores) < 1e-12:
+            return np.zeros(len(scores))
+        centred: Floats = scores - scores.mean()
+        return centred / (scores.std(ddof=1) + _EPSILON) if self.normalise == "mean_std_norm" else centred
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRPO(Algorithm):
+    """Each episode counts once, and all its turns share its advantage."""
+
+    def advantages(self, rows: Rows) -> Floats:
+        _, first, index = np.unique(rows.episode, return_index=True, return_inverse=True)
+        # By share and not by count, so that a long success never ranks below a tidy failure.
+        invalid_share = np.bincount(index, ~rows.valid) / np.bincount(index)
+        return self.centre(rows.totals()[first] - self.invalid_penalty * invalid_share)[index]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GiGPO(Algorithm):
+    """Adds a comparison among the turns that began from the same state (arXiv 2505.10978)."""
+
+    step_weight: NonNegative = 1.0
+
+    def advantages(self, rows: Rows) -> Floats:
+        return self.episode_term(rows) + self.step_weight * self.step_term(rows)
+
+    def episode_term(self, rows: Rows) -> Floats:
+        """Normalised over rows, so long episodes weigh more; a lone row keeps its score. Both as published."""
+        scores = rows.totals() - self.invalid_penalty * ~rows.valid
+        return self.centre(scores) if len(scores) > 1 else scores
+
+    def step_term(self, rows: Rows) -> Floats:
+        scores = rows.returns(self.gamma) - self.invalid_penalty * ~rows.valid
+        term = np.zeros(len(scores))
+        for state in np.unique(rows.state):
+            term[rows.state == state] = self.centre(scores[rows.state == state])
+        return term

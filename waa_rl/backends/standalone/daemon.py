@@ -1,0 +1,110 @@
+"""The rollout daemon: plays episodes on the pool's desktops and streams finished groups."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+
+from waa_rl.backends.standalone.sampler import Sampler
+from waa_rl.config.schema import Config
+from waa_rl.envs import TaskSet
+from waa_rl.envs.pool import Pool
+from waa_rl.envs.session import Session
+from waa_rl.episode import Episode, Fault, Group, Task
+from waa_rl.errors import UserError
+from waa_rl.policy.policy import Policy, Seed
+from waa_rl.policy.runner import Query
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_ORDER, _LAYOUT, _TRAIN, _EVAL = range(4)  # separate random streams
+
+
+async def _all(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `gather`, but the first error ends the rest, which frees their desktops."""
+    tasks = [asyncio.create_task(item) for item in work]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
+
+
+class RolloutDaemon:
+    """Subclass it, override `choose_task` or `run_episode`, and name the class in `backend.daemon_cls`."""
+
+    def __init__(self, config: Config, tasks: TaskSet, pool: Pool, policy: Policy) -> None:
+        self.config = config
+        self.tasks = tasks
+        self.sampler = Sampler(policy, inline=config.env.instant)
+        self.first_query: Query | None = None
+        self._pool = pool
+        self._builder = policy.builder
+
+    def choose_task(self, index: int) -> Task:
+        """The task of the run's `index`-th group. Every task comes up once in each round."""
+        tasks = [task for task in self.tasks.train if self._pool.usable(task)]
+        if not tasks:
+            raise UserError(f"No task is left to train on.\n{self._pool.refusals()}")
+        round_number, place = divmod(index, len(tasks))
+        return tasks[np.random.default_rng([self.config.seed, _ORDER, round_number]).permutation(len(tasks))[place]]
+
+    async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:
+        """Lease a desktop, play and score. Raises Fault if there is no true reward."""
+        async with self._pool.lease(task) as claim:
+            session = Session(claim.desktop, task, self._builder, self.config.env.max_steps)
+            await session.start()
+            while True:
+                query = Query(session.prompt, session.observation)
+                self.first_query = self.first_query or query
+                reply = await self.sampler.sample(query, (*seed, len(session.turns)), temperature)
+                if episode := await session.advance(reply):
+                    return claim.accept(episode)
+
+    async def _run_group(self, task: Task, size: int, seed: Seed, temperature: float) -> Group:
+        faults: list[Fault] = []
+
+        async def attempt(member: int) -> Episode | None:
+            for retry in range(self.config.env.retries + 1):
+                try:
+                    return await self.run_episode(task, (*seed, member, retry), temperature)
+                except Fault as fault:
+                    faults.append(fault.with_traceback(None))
+                    if fault.desktop:
+                        log.warning("Fault on %s in %s (%s)", fault.desktop, task.id, fault)
+                    if not self._pool.usable(task):
+                        break
+            return None
+
+        episodes = await _all(attempt(member) for member in range(size))
+        return Group(task, tuple(episode for episode in episodes if episode), tuple(faults))
+
+    async def _training_group(self, index: int) -> Group:
+        config = self.config
+        layout = int(np.random.default_rng([config.seed, _LAYOUT, index]).integers(2**31))
+        task = config.env.variant(self.choose_task(index), layout, held_out=False)
+        seed = config.seed, _TRAIN, index
+        return await self._run_group(task, config.algo.group_size, seed, config.policy.temperature)
+
+    async def stream(self, first_index: int) -> AsyncGenerator[Group, None]:
+        """Groups without end. A step's groups start only when asked for, so none is stale."""
+        ahead = self.config.trainer.tasks_per_step
+        for start in count(first_index, ahead):
+            for group in await _all(self._training_group(index) for index in range(start, start + ahead)):
+                yield group
+
+    async def evaluate(self, tasks: Sequence[Task]) -> list[Group]:
+        """`trainer.eval_episodes` episodes, dealt to the tasks in turn, on the same layouts every time."""
+        trainer, work = self.config.trainer, []
+        for index in range(trainer.eval_episodes):
+            layout, place = divmod(index, len(tasks))
+            task = self.config.env.variant(tasks[place], layout, held_out=True)
+            work.append(self._run_group(task, 1, (self.config.seed, _EVAL, index), trainer.eval_temperature))
+        return await _all(work)

@@ -1,0 +1,123 @@
+"""Where supervised turns come from: the env's expert, a run's successful episodes, or a user's folder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from waa_rl.actions.dialects import DIALECTS, Frame
+from waa_rl.actions.types import Action, InvalidAction, from_record, points_of
+from waa_rl.config.schema import Config
+from waa_rl.episode import Observation, Task
+from waa_rl.errors import UserError
+from waa_rl.files import check_format, read_text
+from waa_rl.tracking.episodes import read_records, screen_path
+
+DEMO_FORMAT = 1
+_DEMO_FILE = "demo.yaml"
+
+
+@dataclass(frozen=True)
+class Example:
+    """One turn to imitate. A screenshot on disk stays there until it is needed."""
+
+    instruction: str
+    past: tuple[Action | None, ...]
+    screenshot: Observation | Path
+    action: Action
+
+    def observation(self) -> Observation:
+        return self.screenshot if isinstance(self.screenshot, Observation) else _open(self.screenshot)
+
+
+def _open(path: Path) -> Observation:
+    try:
+        return Observation(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"{path} cannot be read as an image ({error.strerror or 'it is damaged'}).") from error
+
+
+def _examples(instruction: str, steps: Sequence[tuple[Observation | Path, Action | None]]) -> Iterator[Example]:
+    actions = tuple(action for _, action in steps)
+    for number, (screenshot, action) in enumerate(steps):
+        if action is not None:
+            yield Example(instruction, actions[:number], screenshot, action)
+
+
+class Demonstrations:
+    def __init__(self, config: Config, tasks: Sequence[Task], held_out: Sequence[Task]) -> None:
+        self._config = config
+        self._tasks = tasks
+        self.stored: list[Example] = []
+        if config.sft.data == "expert":
+            config.env.demonstrate(tasks[0] if tasks else Task("", ""))
+            return
+        folder = Path(config.sft.data).expanduser()
+        episodes = folder if (folder / "screens").is_dir() else folder / "episodes"
+        if episodes.is_dir():
+            self.stored = list(_from_episodes(episodes, {t.id for t in held_out} - {t.id for t in tasks}))
+            if not self.stored:
+                raise UserError(f"sft.data={folder} recorded no successful training episode. Make demonstrations.")
+        else:
+            self.stored = [example for path in sorted(folder.rglob(_DEMO_FILE)) for example in _from_demo(path)]
+            if not self.stored:
+                raise UserError(f"sft.data={folder} holds no {_DEMO_FILE} and no episodes/. See docs/supervised.md.")
+
+    def batch(self, step: int) -> list[Example]:
+        """The same turns for the same seed and step. Stored turns each come up once in a round."""
+        size, seed = self._config.sft.batch_size, self._config.seed
+        if self.stored:
+            places = [divmod(index, len(self.stored)) for index in range(step * size, (step + 1) * size)]
+            orders = {n: np.random.default_rng([seed, n]).permutation(len(self.stored)) for n, _ in places}
+            return [self.stored[orders[n][place]] for n, place in places]
+        rng, env = np.random.default_rng([seed, step]), self._config.env
+        examples: list[Example] = []
+        while len(examples) < size:
+            task = env.variant(self._tasks[rng.integers(len(self._tasks))], int(rng.integers(2**31)), held_out=False)
+            examples += _examples(task.instruction, env.demonstrate(task))
+        return [examples[index] for index in rng.permutation(len(examples))[:size]]
+
+
+def _from_episodes(folder: Path, held_out: set[str]) -> Iterator[Example]:
+    """Evaluation episodes and held-out tasks are left out, or later evaluations would mean nothing."""
+    for record in read_records(folder):
+        if record["split"] == "train" and record.get("reward", 0) >= 1 and record["task"]["id"] not in held_out:
+            steps = [(screen_path(folder, t["screen"]), t["action"] and from_record(t["action"])) for t in record["turns"]]
+            yield from _examples(record["task"]["instruction"], steps)
+
+
+def _from_demo(path: Path) -> Iterator[Example]:
+    try:
+        demo = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else str(path)
+        raise UserError(f"{where}: not valid YAML. Put text that holds a colon or a backslash in single quotes.") from error
+    match demo:
+        case {"instruction": str(instruction), "steps": [_, *_] as listed} if instruction.strip():
+            check_format(demo.get("format", DEMO_FORMAT), DEMO_FORMAT, path)
+            steps = [_demo_step(step, path, number) for step, number in zip(listed, count(1))]
+            yield from _examples(instruction, steps)
+        case _:
+            raise UserError(f"{path} needs an `instruction` and a list of `steps`. See docs/supervised.md.")
+
+
+def _demo_step(step: Any, path: Path, number: int) -> tuple[Path, Action]:
+    if not (isinstance(step, dict) and step.get("screenshot") and isinstance(step.get("action"), str | dict)):
+        raise UserError(f"{path}, step {number}: it needs a `screenshot` and an `action`. See docs/supervised.md.")
+    screenshot, written = path.parent / str(step["screenshot"]).replace("\\", "/"), step["action"]
+    size = _open(screenshot).size
+    try:
+        action = from_record(written) if isinstance(written, dict) else DIALECTS["calls"].parse(written, Frame(size, size))
+        if any(x >= size[0] or y >= size[1] for x, y in points_of(action)):
+            raise InvalidAction(f"it lies outside the {size[0]}x{size[1]} screenshot")
+    except InvalidAction as error:
+        raise UserError(
+            f"{path}, step {number}: {written!r} is no action: {error}. Write pixels as "
+            "{type: click, x: 812, y: 440}, or fractions of the screen as CLICK(x=0.42, y=0.41)."
+        ) from error
+    return screenshot, action

@@ -1,0 +1,34 @@
+"""The policy-gradient objective, token by token."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class TokenBatch:
+    """The reply tokens of some turns, laid end to end: every tensor has one entry for each token."""
+
+    logprobs: Tensor
+    """Under the weights being trained; the only tensor with a gradient."""
+    sampled_logprobs: Tensor
+    advantages: Tensor
+    reference_logprobs: Tensor | None = None
+    """Under the starting policy; None unless `algo.kl_coef` is above 0."""
+
+    @property
+    def ratio(self) -> Tensor:
+        return (self.logprobs - self.sampled_logprobs).exp()
+
+
+def clipped_loss(batch: TokenBatch, clip_low: float, clip_high: float) -> Tensor:
+    ratio = batch.ratio
+    return -torch.minimum(ratio * batch.advantages, ratio.clamp(1 - clip_low, 1 + clip_high) * batch.advantages)
+
+
+def kl_to_reference(batch: TokenBatch) -> Tensor:
+    """The estimator r - 1 - log r, which is unbiased and never negative."""
+    assert batch.reference_logprobs is not None
+    log_ratio = (batch.reference_logprobs - batch.logprobs).clamp(max=10)
+    return log_ratio.exp() - 1 - log_ratio

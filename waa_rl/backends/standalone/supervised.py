@@ -1,0 +1,27 @@
+"""One step of supervised training, with the prompts that RL will show."""
+
+import time
+
+from waa_rl.backends.standalone.demonstrations import Demonstrations
+from waa_rl.backends.standalone.loop import Loop
+from waa_rl.policy.runner import Query
+
+
+class SupervisedTrainer(Loop):
+    demonstrations: Demonstrations
+
+    async def _step(self) -> None:
+        started = time.monotonic()
+        policy, queries, replies = self.policy, [], []
+        for example in self.demonstrations.batch(self.state.step):
+            seen = example.observation()
+            queries.append(Query(policy.builder.build(example.instruction, example.past, seen.size), seen))
+            replies.append(policy.tokens_of(policy.builder.render(example.action, seen.size)))
+        self._daemon.first_query = self._daemon.first_query or queries[0]
+        lengths, total = list(map(len, replies)), 0.0
+        with policy.training():
+            for part in policy.batches(queries, lengths, policy.hardware.micro_batch_tokens):
+                loss = -policy.logprobs(queries[part], replies[part], 1.0).sum() / sum(lengths)
+                loss.backward()  # type: ignore[no-untyped-call]
+                total += loss.item()
+        self._advance({"train/loss": total, **self._optimise(), "time/update": time.monotonic() - started})

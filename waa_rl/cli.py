@@ -1,0 +1,49 @@
+"""The command: compose a config, convert it to dataclasses, check it, and dispatch on `mode`."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from waa_rl import modes
+from waa_rl.config import compose
+from waa_rl.config.checks import check
+from waa_rl.config.parse import parse_config
+from waa_rl.errors import UserError
+from waa_rl.signals import interruptible
+from waa_rl.tracking.console import log_to_console
+
+
+def _job(composed: DictConfig) -> float | None:
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    try:
+        config = parse_config(cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True)))
+        check(config)
+        log_to_console()
+        with interruptible():
+            return modes.run(config, folder)
+    finally:
+        with suppress(OSError):  # Hydra makes the directory even for a config that is refused
+            folder.rmdir()
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handlers below
+    sys.path.append(str(Path.cwd()))  # for the user's own classes
+    try:
+        compose.register()
+        hydra.main(str(compose.ROOT / "conf"), "config", version_base="1.3")(_job)()
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        sys.exit(f"error: {compose.explain(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)

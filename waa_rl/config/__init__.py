@@ -1,0 +1,1 @@
+"""The settings as dataclasses, and the checks that need no model and no machine."""

@@ -1,0 +1,78 @@
+"""Checks that span groups or look at the disk. None loads a model or contacts a machine."""
+
+import os
+import re
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+from waa_rl.actions.dialects import DIALECTS
+from waa_rl.config.schema import TINY, Config
+from waa_rl.envs.addresses import AddressedEnv, is_loopback
+from waa_rl.errors import UserError, suggest
+from waa_rl.tracking.checkpoint_files import find_adapter
+
+WANDB_MODES = ("online", "offline", "disabled", "dryrun")
+
+
+def check(config: Config) -> None:
+    _check_policy(config)
+    _check_mode(config)
+    for key in ("trainer_cls", "daemon_cls"):
+        path = getattr(config.backend, key)
+        # Only looked for: importing it would bring in torch.
+        package = path and re.split("[.:]", path)[0]
+        if path and not (package and package != path and (find_spec(package) or PathFinder.find_spec(package))):
+            raise UserError(
+                f"backend.{key}={path} cannot be found. Write it as package.module.Class, "
+                "in a module that is installed, on PYTHONPATH or in the working directory."
+            )
+    if (mode := os.environ.get("WANDB_MODE")) and mode not in WANDB_MODES and config.wandb.mode == "auto":
+        raise UserError(f"WANDB_MODE={mode}: it must be online, offline or disabled.")
+
+
+def _check_policy(config: Config) -> None:
+    policy = config.policy
+    if policy.dialect not in DIALECTS:
+        raise UserError(
+            f"policy.dialect={policy.dialect}: there is no such dialect.{suggest(policy.dialect, DIALECTS)} "
+            f"Choose from {', '.join(DIALECTS)}."
+        )
+    if policy.max_pixels < (least := policy.pixel_multiple**2):
+        raise UserError(f"policy.max_pixels={policy.max_pixels} is less than one image token. Use {least} or more.")
+    folder = Path(policy.model).expanduser()
+    if policy.model != TINY and folder.is_dir() and not (folder / "config.json").is_file():
+        adapter = (folder / "adapter_config.json").exists()
+        fix = "It is an adapter: name it in policy.lora_checkpoint." if adapter else "Name a transformers model."
+        raise UserError(f"policy.model={policy.model} holds no config.json. {fix}")
+    if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", policy.model):
+        raise UserError(f"policy.model={policy.model}: no such folder. Name a folder, or a hub model as owner/name.")
+
+
+def check_inputs(config: Config) -> None:
+    """What only a run's first start needs: later, its checkpoints stand in for the adapter."""
+    if config.policy.lora_checkpoint is not None:
+        find_adapter(config.policy.lora_checkpoint)
+
+
+def _check_mode(config: Config) -> None:
+    if config.mode == "eval" and not config.trainer.eval_episodes:
+        raise UserError("trainer.eval_episodes=0 leaves mode=eval nothing to do. Set it to 1 or more.")
+    if config.mode == "sft" and config.sft.data != "expert" and not Path(config.sft.data).expanduser().is_dir():
+        raise UserError(
+            f"sft.data={config.sft.data}: no such folder. "
+            "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
+        )
+    if config.sft.full and config.mode != "sft":
+        raise UserError("sft.full=true applies to mode=sft only; RL trains an adapter. Add mode=sft or drop it.")
+    if config.sft.full and config.policy.lora_checkpoint:
+        raise UserError("sft.full=true trains all weights, so it cannot continue policy.lora_checkpoint. Drop one.")
+    if config.tasks.audit and config.mode != "tasks":
+        raise UserError("tasks.audit=true applies to mode=tasks only. Add mode=tasks or drop it.")
+    if config.mode == "serve":
+        if not isinstance(config.env, AddressedEnv):
+            raise UserError("mode=serve listens at the addresses of env=sim or env=waa. Choose one of these.")
+        for vm in config.env.all_vms():
+            for url in (vm.server_url, vm.evaluate_url):
+                if not is_loopback(url) or not url.startswith("http:"):
+                    raise UserError(f"mode=serve cannot listen on {url}. Use http://localhost:PORT.")

@@ -1,0 +1,64 @@
+"""What Hydra needs before it composes: where `conf/` is, the dataclasses' defaults, and the experiments."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import yaml
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING, OmegaConf
+
+from waa_rl.algo import GRPO, GiGPO
+from waa_rl.config.parse import PLUGGABLE, explain_unknown_key
+from waa_rl.config.schema import Config
+from waa_rl.envs.sim import SimEnv
+from waa_rl.envs.waa import WaaEnv
+from waa_rl.errors import UserError, suggest
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
+"""Holds `conf/` and `experiments/`: inside the package in a wheel, beside it in a checkout."""
+
+
+def _defaults(cls: type) -> dict[str, Any]:
+    values = {}
+    for field in dataclasses.fields(cls):
+        if field.default is not dataclasses.MISSING:
+            values[field.name] = field.default
+        elif field.default_factory is not dataclasses.MISSING:
+            values[field.name] = field.default_factory()
+        elif field.name in PLUGGABLE:  # open to overrides, while the chosen subclass keeps its own defaults
+            values[field.name] = dict.fromkeys(_defaults(PLUGGABLE[field.name]), MISSING)
+        else:
+            values[field.name] = _defaults(get_type_hints(cls)[field.name])
+    return values
+
+
+def register() -> None:
+    store = ConfigStore.instance()
+    for name, cls in {"dataclass": Config, "sim": SimEnv, "waa": WaaEnv, "grpo": GRPO, "gigpo": GiGPO}.items():
+        store.store(f"{name}_defaults", _defaults(cls))
+    # Stored, not searched for: with ROOT on the search path, --help would crawl the whole checkout.
+    for path in sorted((ROOT / "experiments").glob("*.yaml")):
+        try:
+            store.store(path.stem, OmegaConf.load(path), group="experiments", package="_global_")
+        except yaml.YAMLError as error:
+            raise UserError(f"{path} is not valid YAML: {error}") from error
+
+
+def explain(error: Exception) -> str:
+    """One of Hydra's complaints about the command line, with its fix."""
+    text = str(error).split("Config search path:")[0].strip()
+    if unknown := re.search(r"To append to your (?:config|default list) use \+([^=]+)=(.*)", text):
+        return explain_unknown_key(unknown[1], unknown[2])
+    if missing := re.search(r"Could not find '(\w+)/([^']*)'", text):
+        options = re.findall(r"^\t(\S+)$", text, re.MULTILINE)
+        hint = suggest(missing[2], options)
+        return f"{missing[1]}={missing[2]}: there is no such option.{hint} Choose from {', '.join(options)}."
+    if override := getattr(error, "override", None):
+        return (
+            f"{override}: cannot be read as key=value. Write lists as key=[a,b], and quote a value that holds "
+            """spaces, commas, brackets or = twice: "key='my value'"."""
+        )
+    return f"{text} ({error.__cause__})" if error.__cause__ else text

@@ -1,0 +1,104 @@
+"""From a composed config's plain values to the dataclasses, with one clear message for a mistake."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from waa_rl.algo import GRPO, Algorithm, GiGPO
+from waa_rl.config.schema import Config
+from waa_rl.envs import Env
+from waa_rl.envs.sim import SimEnv
+from waa_rl.envs.waa import WaaEnv
+from waa_rl.errors import UserError, suggest
+from waa_rl.settings import OPERATIONAL
+
+T = TypeVar("T")
+
+PLUGGABLE: dict[str, type] = {"env": Env, "algo": Algorithm}
+"""The groups whose YAML file names their dataclass in `_target_`."""
+_SHIPPED = {"env=sim": SimEnv, "env=waa": WaaEnv, "algo=gigpo": GiGPO, "algo=grpo": GRPO}
+
+
+def import_class(key: str, path: str, base: type[T] | Any) -> type[T]:
+    """The subclass of `base` that the setting `key` names as `package.module.Class`."""
+    module, _, name = path.replace(":", ".").rpartition(".")
+    try:
+        cls = getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise UserError(
+            f"{key}={path} cannot be imported ({error}). Write it as package.module.Class, "
+            "in a module that is installed, on PYTHONPATH or in the working directory."
+        ) from error
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise UserError(f"{key}={path} is not a subclass of {base.__name__}. Derive it from that class.")
+    return cls
+
+
+def parse_config(values: Mapping[str, Any]) -> Config:
+    given = dict(values)
+    for group, base in PLUGGABLE.items():
+        if not isinstance(given.get(group), dict) or "_target_" not in given[group]:
+            raise UserError(f"{group} has no _target_. Choose an option with {group}=NAME; --help lists them.")
+        fields = {key: value for key, value in given[group].items() if value != "???"}
+        cls: type = import_class(f"{group}._target_", fields.pop("_target_"), base)
+        given[group] = _validated(cls, fields, (group,))
+    return _validated(Config, given, ())
+
+
+def _validated(cls: type[T], values: Mapping[str, Any], prefix: tuple[str, ...]) -> T:
+    try:
+        return TypeAdapter(cls).validate_python(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in (*prefix, *error["loc"]))
+        key, value = "".join(parts)[1:], error["input"]
+        if error["type"] == "unexpected_keyword_argument":
+            raise UserError(explain_unknown_key(key, value)) from None
+        if error["type"] == "missing":
+            raise UserError(f"{key} is missing. Give it a value.") from None
+        problem = error["msg"].replace("Input should", "it must").split(", unable to")[0]
+        fix = f" Write {key}=[{value}]." if error["type"] == "list_type" and isinstance(value, str) else ""
+        raise UserError(f"{key}={'null' if value is None else value}: {problem}.{fix}") from None
+
+
+def keys_of(cls: type, prefix: str = "") -> Iterator[str]:
+    for field in dataclasses.fields(cls):
+        kind = get_type_hints(cls)[field.name]
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            yield from keys_of(kind, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name
+
+
+def explain_unknown_key(key: str, value: object) -> str:
+    owners = {own: choice for choice, cls in _SHIPPED.items() for own in keys_of(cls, choice.split("=")[0] + ".")}
+    if key in owners:
+        return f"{key}={value}: only {owners[key]} has this setting. Add {owners[key]}, or leave it out."
+    if key.startswith(("policy.image_processor.", "hydra.")):
+        return f"{key}={value}: there is no such key yet. To add it, write +{key}={value}."
+    known = [*keys_of(Config), *owners, "experiments", *(field.name for field in dataclasses.fields(Config))]
+    elsewhere = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    hint = f" Did you mean {elsewhere[0]}?" if elsewhere else suggest(key, known)
+    return f"{key}={value}: there is no such setting.{hint} `--cfg job` lists them all."
+
+
+def as_values(settings: Any, *, operational: bool = True) -> dict[str, Any]:
+    """The inverse of `parse_config`. Without `operational`, only what a resumed run may not change."""
+    values: dict[str, Any] = {}
+    cls = type(settings)
+    if isinstance(settings, tuple(PLUGGABLE.values())):
+        values["_target_"] = f"{cls.__module__}.{cls.__qualname__}"
+        if cls in _SHIPPED.values():  # by its public path, which stays when the code moves
+            values["_target_"] = f"{cls.__module__.rpartition('.')[0]}.{cls.__qualname__}"
+    hints = get_type_hints(cls, include_extras=True)
+    for field in dataclasses.fields(settings):
+        if operational or OPERATIONAL not in getattr(hints[field.name], "__metadata__", ()):
+            value = getattr(settings, field.name)
+            if dataclasses.is_dataclass(value):
+                values[field.name] = as_values(value, operational=operational)
+            else:
+                values[field.name] = TypeAdapter(hints[field.name]).dump_python(value, mode="json")
+    return values

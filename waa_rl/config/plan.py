@@ -1,0 +1,56 @@
+"""What a run is about to do, in words."""
+
+from pathlib import Path
+
+from waa_rl.config.schema import Config
+from waa_rl.envs import TaskSet
+from waa_rl.episode import Task
+
+_MOST_LISTED = 20
+
+
+def _listed(tasks: list[Task]) -> str:
+    names = [task.id for task in tasks]
+    more = f", and {len(names) - _MOST_LISTED} more (see plan.txt)" if len(names) > _MOST_LISTED else ""
+    return f"{len(names)}: {', '.join(names[:_MOST_LISTED])}{more}" if names else "none"
+
+
+def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
+    trainer, policy, hardware = config.trainer, config.policy, config.hardware
+    desktops = config.env.desktops()
+    adapter = f", adapter {policy.lora_checkpoint}" if policy.lora_checkpoint else ""
+    device = f"1 of {hardware.gpus} GPUs" if hardware.gpus > 1 else "1 GPU" if hardware.gpus else "CPU"
+    lines = {
+        "mode": f"{config.mode}, {config.backend.name} backend, seed {config.seed}",
+        "hardware": f"{hardware.name} ({device}, {hardware.dtype})",
+        "policy": f"{policy.model}{adapter}, dialect {policy.dialect}",
+        "desktops": "embedded" if config.env.instant else ", ".join(desktop.name for desktop in desktops),
+        "tasks": _listed(tasks.train) if tasks else "to be fetched from the scorer",
+        "held out": _listed(tasks.held_out) if tasks else "to be fetched from the scorer",
+    }
+    if config.mode in ("train", "validate"):
+        per_step = trainer.tasks_per_step * config.algo.group_size
+        lines["training"] = (
+            f"{type(config.algo).__name__}, {trainer.steps} steps of {per_step} episodes "
+            f"({trainer.tasks_per_step} x {config.algo.group_size}), up to {config.env.max_steps} turns each"
+        )
+    if config.mode == "sft":
+        lines["training"] = f"{trainer.steps} steps of {config.sft.batch_size} turns from {config.sft.data}"
+    lines["directory"] = str(folder)
+    return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
+
+
+def task_list(tasks: TaskSet) -> str:
+    rows = [("train", task) for task in tasks.train] + [("held-out", task) for task in tasks.held_out]
+    return "".join(f"{split:<10} {task.id}\n" for split, task in rows)
+
+
+def cautions(config: Config, tasks: TaskSet) -> list[str]:
+    notes = list(tasks.warnings)
+    episodes = config.trainer.eval_episodes
+    if config.mode in ("train", "sft") and episodes and not tasks.held_out:
+        notes.append("No task is held out, so nothing will be evaluated. Name some in env.eval_task_ids.")
+    evaluated = tasks.held_out or (tasks.train if config.mode == "eval" else [])
+    if 0 < episodes < len(evaluated):
+        notes.append(f"trainer.eval_episodes={episodes} reaches only the first {episodes} of {len(evaluated)} tasks.")
+    return notes

@@ -1,0 +1,136 @@
+"""Every setting and its default, but for `env` and `algo`, whose dataclasses live with their code."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Le
+
+from waa_rl.actions.prompt import PromptBuilder
+from waa_rl.algo import Algorithm
+from waa_rl.envs import Env
+from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings, Share
+
+TINY = "tiny"
+"""The value of `policy.model` that names the built-in model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendConfig(Settings):
+    name: Literal["standalone"] = "standalone"
+    trainer_cls: str | None = None
+    daemon_cls: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareConfig(Settings):
+    name: str = "cpu"
+    gpus: Count = 0
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    gradient_checkpointing: bool = False
+    micro_batch_tokens: PositiveInt = 2048
+    sample_batch_tokens: PositiveInt = 4096
+    feature_cache_mb: Count = 256
+    threads: PositiveInt | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyConfig(Settings):
+    model: str = TINY
+    lora_checkpoint: str | None = None
+    allow_other_base: Operational[bool] = False
+    lora_rank: PositiveInt = 16
+    lora_alpha: PositiveInt = 32
+    dialect: str = "calls"
+    max_pixels: PositiveInt = 1_003_520
+    pixel_multiple: PositiveInt = 1
+    history: Count = 5
+    describe_actions: bool = True
+    blank_screen: bool = False
+    max_new_tokens: PositiveInt = 128
+    temperature: Positive = 1.0
+    image_processor: dict[str, Any] = field(default_factory=dict)
+
+    def prompt_builder(self) -> PromptBuilder:
+        return PromptBuilder(
+            self.dialect, self.max_pixels, self.pixel_multiple, self.history, self.describe_actions, self.blank_screen
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerConfig(Settings):
+    steps: Operational[PositiveInt] = 20
+    tasks_per_step: PositiveInt = 1
+    lr: Positive = 1e-5
+    lr_half_life: Positive | None = None
+    max_grad_norm: Positive = 1.0
+    epochs: PositiveInt = 1
+    save_every: Operational[PositiveInt] = 1
+    keep_checkpoints: Operational[Annotated[int, Ge(2)]] = 3
+    eval_every: Operational[Count] = 0
+    eval_episodes: Count = 8
+    eval_temperature: NonNegative = 0.0
+    stop_after_flat: Operational[Count] = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class SftConfig(Settings):
+    data: str = "expert"
+    full: bool = False
+    batch_size: PositiveInt = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordConfig(Settings):
+    groups_per_step: Count | None = None
+    max_mb: Positive = 2000.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeConfig(Settings):
+    latency: NonNegative = 0.0
+    chaos: Share = 0.0
+    outage_seconds: Positive = 3.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidateConfig(Settings):
+    phase: Annotated[int, Ge(1), Le(5)] = 5
+    max_steps: PositiveInt = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class TasksConfig(Settings):
+    audit: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class WandbConfig(Settings):
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    project: str = "waa_rl"
+    entity: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchConfig(Settings):
+    name: Literal["local"] = "local"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    mode: Literal["train", "eval", "sft", "validate", "tasks", "serve"] = "train"
+    seed: Count = 0
+    dry_run: Operational[bool] = False
+    env: Env
+    algo: Algorithm
+    policy: PolicyConfig
+    trainer: TrainerConfig
+    backend: BackendConfig
+    sft: SftConfig
+    hardware: Operational[HardwareConfig]
+    launch: Operational[LaunchConfig]
+    record: Operational[RecordConfig]
+    serve: Operational[ServeConfig]
+    tasks: Operational[TasksConfig]
+    validate: Operational[ValidateConfig]
+    wandb: Operational[WandbConfig]

@@ -1,0 +1,105 @@
+"""What an env provides: its tasks, and desktops to attempt them on."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from waa_rl.actions import Action
+from waa_rl.episode import Observation, Task
+from waa_rl.errors import UserError
+from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings
+
+
+class Desktop(ABC):
+    """One screen, mouse and keyboard. Any method raises Fault when the machinery, not the agent, fails."""
+
+    name: str = "desktop"
+    lease_keys: tuple[str, ...] = ()
+    """Names for what this desktop shares with other processes. Equal names exclude each other on a host."""
+
+    @abstractmethod
+    async def reset(self, task: Task) -> Observation:
+        """Put the desktop in the task's starting state."""
+
+    @abstractmethod
+    async def step(self, action: Action) -> Observation:
+        """Perform an action other than Done or Fail."""
+
+    @abstractmethod
+    async def score(self, task: Task, final_action: Action | None) -> float:
+        """The reward, 0 to 1. Called once, at the end: scoring may change the desktop."""
+
+    async def probe(self) -> None:
+        """Return if the desktop can take an episode. Raise UserError if it is set up wrongly."""
+        return
+
+    async def reboot(self) -> bool:
+        """Revive a desktop that keeps failing. False if there is no way to."""
+        return False
+
+    async def restore(self) -> bool:
+        """Undo all that episodes have left behind. False if there is no way to."""
+        return False
+
+    async def close(self) -> None:
+        return
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    train: list[Task]
+    held_out: list[Task]
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Env(Settings, ABC):
+    """The `env` settings. A subclass adds its own, and its YAML file names it in `_target_`."""
+
+    instant: ClassVar[bool] = False
+    """The desktops are in this process and never wait, so a run can be reproduced exactly."""
+    leaks: ClassVar[bool] = False
+    """A reset can leave the work of earlier episodes in place."""
+
+    task_ids: list[str] = field(default_factory=list)
+    eval_task_ids: list[str] = field(default_factory=list)
+    max_steps: PositiveInt = 15
+    settle_seconds: Operational[NonNegative] = 5.0
+    retries: Operational[Count] = 2
+    rest_after_faults: Operational[PositiveInt] = 3
+    probe_seconds: Operational[Positive] = 5.0
+    give_up_seconds: Operational[NonNegative] = 900.0
+    restore_when: Operational[Literal["needed", "paid", "always"]] = "needed"
+    leak_check_every: Operational[Count] = 8
+    on_leak: Operational[Literal["drop", "warn"]] = "drop"
+
+    @abstractmethod
+    def desktops(self) -> list[Desktop]:
+        """New desktop objects. Making them contacts nothing."""
+
+    @abstractmethod
+    def local_tasks(self) -> TaskSet | None:
+        """The chosen tasks, or None if they cannot be known without contacting a desktop."""
+
+    async def tasks(self) -> TaskSet:
+        """The chosen tasks. Override it if `local_tasks` can return None."""
+        tasks = self.local_tasks()
+        assert tasks is not None
+        return tasks
+
+    def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:
+        """Every task on offer, with fields of its own for `mode=tasks`. `issues` lists reasons not to train."""
+        tasks = self.local_tasks()
+        by_id = {task.id: task for task in tasks.train + tasks.held_out} if tasks else {}
+        return [(task, {"issues": []}) for task in by_id.values()]
+
+    def variant(self, task: Task, number: int, *, held_out: bool) -> Task:
+        """The task's `number`-th layout. Held-out layouts must never come up in training."""
+        return task
+
+    def demonstrate(self, task: Task) -> list[tuple[Observation, Action]]:
+        """A scripted expert's screens and actions."""
+        raise UserError(
+            "sft.data=expert: this env has no scripted expert. "
+            "Set sft.data to a folder of demonstrations, or to a run directory with successful episodes."
+        )

@@ -1,0 +1,123 @@
+"""`env=sim`: the embedded desktop behind the Desktop interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge, Le
+
+from waa_rl.actions import types as a
+from waa_rl.envs.addresses import AddressedEnv
+from waa_rl.envs.base import Desktop, TaskSet
+from waa_rl.envs.sim import layout
+from waa_rl.envs.sim.families import DEFAULT_FAMILIES, FAMILIES, FIRST_TRAINING_LAYOUT, Problem, problem
+from waa_rl.envs.sim.render import render, to_screen, to_world
+from waa_rl.envs.sim.world import World
+from waa_rl.episode import Observation, Task
+from waa_rl.errors import UserError, suggest
+from waa_rl.settings import PositiveInt
+
+_DESKTOPS = 64  # episodes that run, and are sampled, together
+
+
+def _moved(action: a.Action, convert: Callable[[a.Point, a.Size], a.Point], size: a.Size) -> a.Action:
+    values = [value for point in a.points_of(action) for value in convert(point, size)]
+    changes: dict[str, Any] = dict(zip(("x", "y", "end_x", "end_y"), values, strict=False))
+    return replace(action, **changes)
+
+
+class Screen:
+    """A problem in progress, seen and operated in the pixels of a screen of any size."""
+
+    def __init__(self, problem: Problem, size: a.Size) -> None:
+        self.problem = problem
+        self.world = World(problem.scene)
+        self.size = size
+        self.pointer = to_screen(self.world.pointer, size)
+
+    def apply(self, action: a.Action) -> None:
+        self.pointer = (a.points_of(action) or [self.pointer])[-1]
+        self.world.apply(_moved(action, to_world, self.size))
+
+    def observe(self) -> Observation:
+        left, top = layout.CLOCK[0] * self.size[0] // layout.SIDE, layout.CLOCK[1] * self.size[1] // layout.SIDE
+        image = render(self.world, self.size, self.pointer)
+        return Observation(image, pointer=self.pointer, volatile=[(left, top, *self.size)])
+
+
+class SimDesktop(Desktop):
+    _screen: Screen
+
+    def __init__(self, name: str, size: a.Size) -> None:
+        self.name = name
+        self._size = size
+
+    async def reset(self, task: Task) -> Observation:
+        self._screen = Screen(problem(task.id, task.seed), self._size)
+        return self._screen.observe()
+
+    async def step(self, action: a.Action) -> Observation:
+        self._screen.apply(action)
+        return self._screen.observe()
+
+    async def score(self, task: Task, final_action: a.Action | None) -> float:
+        return self._screen.problem.score(self._screen.world, final_action)
+
+
+def sim_task(family: str, layout_number: int) -> Task:
+    drawn = problem(family, layout_number)
+    return Task(family, drawn.instruction, "sim", layout_number, infeasible=drawn.goal is None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimEnv(AddressedEnv):
+    instant: ClassVar[bool] = True
+
+    max_steps: PositiveInt = 6
+    width: Annotated[int, Ge(layout.SIDE), Le(4096)] = layout.SIDE
+    height: Annotated[int, Ge(layout.SIDE), Le(4096)] = layout.SIDE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.local_tasks()
+
+    def desktops(self) -> list[Desktop]:
+        return [SimDesktop(f"sim-{number}", (self.width, self.height)) for number in range(_DESKTOPS)]
+
+    def local_tasks(self) -> TaskSet:
+        train = _select("env.task_ids", self.task_ids) or list(DEFAULT_FAMILIES)
+        held_out = _select("env.eval_task_ids", self.eval_task_ids) or train
+        return TaskSet(
+            [sim_task(family, FIRST_TRAINING_LAYOUT) for family in train],
+            [sim_task(family, 0) for family in held_out],
+        )
+
+    def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:
+        infeasible = "infeasible: it pays for FAIL alone, so train on it only beside open_app"
+        tasks = [sim_task(family, 0) for family in FAMILIES]
+        return [(task, {"issues": [infeasible] if task.infeasible else []}) for task in tasks]
+
+    def variant(self, task: Task, number: int, *, held_out: bool) -> Task:
+        return sim_task(task.id, number % FIRST_TRAINING_LAYOUT if held_out else FIRST_TRAINING_LAYOUT + number)
+
+    def demonstrate(self, task: Task) -> list[tuple[Observation, a.Action]]:
+        screen = Screen(problem(task.id, task.seed), (self.width, self.height))
+        steps = []
+        for planned in screen.problem.expert(screen.world):
+            action = _moved(planned, to_screen, screen.size)
+            steps.append((screen.observe(), action))
+            screen.apply(action)
+        return steps
+
+
+def _select(key: str, patterns: list[str]) -> list[str]:
+    chosen: list[str] = []
+    for pattern in patterns:
+        if not (matches := [family for family in FAMILIES if fnmatchcase(family, pattern)]):
+            raise UserError(
+                f"{key}: env=sim has no task {pattern!r}.{suggest(pattern, FAMILIES)} "
+                f"It has {', '.join(FAMILIES)}. For Windows Agent Arena's tasks, add env=waa."
+            )
+        chosen += matches
+    return list(dict.fromkeys(chosen))

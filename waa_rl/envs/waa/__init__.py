@@ -1,0 +1,2 @@
+from waa_rl.envs.sim import SimEnv
+class WaaEnv(SimEnv): pass

@@ -1,0 +1,134 @@
+"""The domain, named once: tasks, observations, turns, episodes, groups and faults."""
+
+import hashlib
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from PIL import Image
+
+from waa_rl.actions.prompt import Prompt
+from waa_rl.actions.types import Action, Point
+
+Box = tuple[int, int, int, int]
+"""Left, top, right, bottom in pixels; right and bottom are exclusive."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One starting state and goal. Success is reported by `id`; `seed` picks a layout where there are many."""
+
+    id: str
+    instruction: str
+    domain: str = ""
+    seed: int = 0
+    infeasible: bool = False
+    """It cannot be done, and pays for saying so."""
+    spec: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Whatever the env needs to set the task up and score it."""
+
+
+class Observation:
+    """A screenshot, with the places on it that change without the state changing.
+
+    Given PNG bytes, it keeps only those: a decoded 1920x1080 frame is 8 MB, and a step holds hundreds.
+    """
+
+    def __init__(
+        self, picture: Image.Image | bytes, *, pointer: Point | None = None, volatile: Sequence[Box] = ()
+    ) -> None:
+        self._picture = picture
+        self.pointer = pointer
+        self.volatile = tuple(volatile)
+        image = self.image  # decodes fully, so a cut PNG raises OSError here
+        self.size = image.size
+        self.digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+
+    @property
+    def image(self) -> Image.Image:
+        image = Image.open(io.BytesIO(self._picture)) if isinstance(self._picture, bytes) else self._picture
+        image.load()
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+    @cached_property
+    def png(self) -> bytes:
+        if isinstance(self._picture, bytes):
+            return self._picture
+        buffer = io.BytesIO()
+        self._picture.save(buffer, "PNG", compress_level=3)
+        return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the policy wrote. Training uses these token ids, as re-encoding the text can give others."""
+
+    text: str
+    token_ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    policy_version: int = 0
+    """The number of training steps behind the weights that sampled it."""
+    entropy: float = 0.0
+    """The mean, in nats, over its tokens."""
+    truncated: bool = False
+
+
+@dataclass(frozen=True)
+class Turn:
+    observation: Observation
+    prompt: Prompt
+    reply: Reply
+    action: Action | None
+    """None for an invalid turn, which leaves the desktop untouched."""
+    problem: str = ""
+    """Why the turn is invalid."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A scored attempt. One that could not be scored is a Fault and has no reward."""
+
+    task: Task
+    turns: tuple[Turn, ...]
+    reward: float
+    ending: Literal["done", "fail", "max_steps"]
+    desktop: str = ""
+    seconds: float = 0.0
+
+    @property
+    def success(self) -> bool:
+        return self.reward >= 1.0
+
+
+class Fault(Exception):
+    """The desktop, its set-up or its scorer broke. `cause` is one word, under which faults are counted."""
+
+    def __init__(self, cause: str, message: str, frame: Observation | None = None) -> None:
+        super().__init__(cause, message)
+        self.cause = cause
+        self.message = message
+        self.frame = frame
+        self.desktop = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Attempts at one task, which are compared with each other, and the faults met while making them."""
+
+    task: Task
+    episodes: tuple[Episode, ...]
+    faults: tuple[Fault, ...] = ()
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [turn for episode in self.episodes for turn in episode.turns]
+
+    @property
+    def flat(self) -> bool:
+        """No episode earned more than another, so the rewards teach nothing."""
+        return len({episode.reward for episode in self.episodes}) <= 1

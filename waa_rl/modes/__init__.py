@@ -1,0 +1,46 @@
+"""What each `mode` does. A mode imports its heavy parts only after the config has passed."""
+
+import asyncio
+
+from pathlib import Path
+
+from waa_rl.config.checks import check_inputs
+from waa_rl.config.schema import Config
+from waa_rl.modes.start import announce
+from waa_rl.tracking.console import say
+from waa_rl.tracking.run_directory import RunDirectory
+
+
+def run(config: Config, folder: Path) -> float | None:
+    """Returns held-out success where the mode measures it, for Hydra's sweepers."""
+    with RunDirectory(folder, config) as directory:
+        if not directory.started:
+            check_inputs(config)
+        if config.dry_run:
+            announce(config, config.env.local_tasks(), directory)
+            say("Dry run: nothing was loaded or contacted.")
+            return None
+        try:
+            return asyncio.run(_dispatch(config, directory))
+        except asyncio.CancelledError:
+            raise KeyboardInterrupt from None
+
+
+async def _dispatch(config: Config, directory: RunDirectory) -> float | None:
+    if config.mode == "serve":
+        from waa_rl.modes.serve import serve
+
+        await serve(config, directory)
+    elif config.mode == "tasks":
+        from waa_rl.modes.tasks import list_tasks
+
+        await list_tasks(config, directory)
+    elif config.mode == "validate":
+        from waa_rl.modes.validate import validate
+
+        await validate(config, directory)
+    else:
+        from waa_rl.modes.learn import learn
+
+        return await learn(config, directory)
+    return None

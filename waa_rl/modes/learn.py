@@ -1,0 +1,50 @@
+"""`mode=train`, `mode=sft` and `mode=eval`: everything that can fail cheaply, then the backend."""
+
+import asyncio
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from waa_rl.config.schema import Config
+from waa_rl.envs import TaskSet
+from waa_rl.envs.pool import Pool
+from waa_rl.errors import UserError
+from waa_rl.modes.start import announce
+from waa_rl.tracking.console import say
+from waa_rl.tracking.run_directory import RunDirectory
+
+
+async def learn(config: Config, directory: RunDirectory) -> float | None:
+    needs_desktops = config.mode != "sft" or config.trainer.eval_episodes > 0
+    tasks = config.env.local_tasks()
+    with _outcome_recorded(directory):
+        async with Pool(config.env) as pool:
+            if needs_desktops:
+                await pool.check()
+                tasks = await config.env.tasks()
+            tasks = tasks or TaskSet([], [])
+            if config.mode == "train" and not tasks.train:
+                raise UserError("env.eval_task_ids holds out every task, so none is left to train on. Name fewer.")
+            announce(config, tasks, directory)
+            directory.write_summary(status="running")
+
+            from waa_rl.backends.standalone.launch import launch
+
+            return await launch(config, directory, pool, tasks)
+
+
+@contextmanager
+def _outcome_recorded(directory: RunDirectory) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError | SystemExit)
+        if interrupted:
+            directory.write_summary(status="interrupted")
+        else:
+            directory.write_summary(status="failed", error=str(error) or type(error).__name__)
+        if directory.started:
+            where = shlex.quote(f"hydra.run.dir='{directory.path}'" if " " in str(directory.path) else f"hydra.run.dir={directory.path}")
+            say(f"Stopped. To continue, run the same command with {where}")
+        raise
+    directory.write_summary(status="finished")

@@ -1,0 +1,98 @@
+"""How prompts reach a model and logits come back. This runner is plain, and right for any image-text model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig, LogitsProcessorList
+
+from waa_rl.actions.prompt import Prompt
+from waa_rl.episode import Observation
+
+Choose = Callable[[Tensor, list[int]], Tensor]
+"""Takes next-token logits [rows, vocabulary] and those rows' numbers; gives each row's token."""
+
+_EXTENDED = {"attention_mask": 1, "mm_token_type_ids": 0, "token_type_ids": 0}
+"""The processor's per-token tensors, and the value that each has at a reply token."""
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    prompt: Prompt
+    observation: Observation
+
+    @property
+    def image_key(self) -> tuple[object, ...]:
+        return self.prompt.blank or self.observation.digest, self.prompt.image_size
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for queries that show the model the same thing."""
+        return self.prompt, self.image_key
+
+
+class Runner:
+    """One row at a time through the model's own `forward` and `generate`, so that nothing is padded."""
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.model = model
+        self.processor = processor
+        added = processor.tokenizer.added_tokens_decoder.values()
+        self._control_tokens = [token.content for token in added if token.special]
+        self._lengths: LRUCache[Prompt, int] = LRUCache(4096)
+
+    def text(self, prompt: Prompt) -> str:
+        """The prompt as the model's chat template writes it, with thinking mode off."""
+        messages = prompt.messages(self._control_tokens)
+        options = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
+        text: str = self.processor.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
+        return text
+
+    def encode(self, query: Query) -> Any:
+        """The processor's output for one row. It is never truncated: a cut could fall inside the image."""
+        text = self.text(query.prompt)
+        bos = self.processor.tokenizer.bos_token
+        picture = query.prompt.picture(query.observation.image)
+        inputs = self.processor(
+            text=[text], images=[[picture]], add_special_tokens=not (bos and text.startswith(bos)), return_tensors="pt"
+        )
+        return inputs.to(self.model.device, self.model.dtype)
+
+    def prompt_length(self, query: Query) -> int:
+        if query.prompt not in self._lengths:
+            self._lengths[query.prompt] = self.encode(query)["input_ids"].shape[1]
+        return self._lengths[query.prompt]
+
+    def forget(self) -> None:
+        """Drop whatever was computed from earlier queries."""
+
+    def reply_logits(self, queries: Sequence[Query], replies: Sequence[Sequence[int]]) -> Tensor:
+        """The logits from which each reply token follows: [rows, longest reply, vocabulary]."""
+        rows = []
+        for query, reply in zip(queries, replies, strict=True):
+            inputs = dict(self.encode(query))
+            ids = torch.tensor([reply], device=self.model.device)
+            inputs["input_ids"] = torch.cat([inputs["input_ids"], ids], dim=1)
+            for name in _EXTENDED.keys() & inputs.keys():
+                inputs[name] = torch.cat([inputs[name], torch.full_like(ids, _EXTENDED[name])], dim=1)
+            rows.append(self.model(**inputs, use_cache=False).logits[0, -len(reply) - 1 : -1])
+        return pad_sequence(rows, batch_first=True)
+
+    def generate(self, queries: Sequence[Query], choose: Choose, stop: Sequence[int], limit: int) -> None:
+        """Extend each query with the tokens that `choose` picks, until one is in `stop` or `limit` is reached."""
+        settings = {"do_sample": False, "max_new_tokens": limit, "eos_token_id": list(stop), "pad_token_id": stop[0]}
+        # The model's own generation settings (top-k, repetition penalty) would change the distribution.
+        own, self.model.generation_config = self.model.generation_config, GenerationConfig(**settings)
+        try:
+            for row, query in enumerate(queries):
+
+                def force(_: Tensor, logits: Tensor, row: int = row) -> Tensor:
+                    return torch.full_like(logits, -torch.inf).scatter(1, choose(logits, [row])[:, None], 0.0)
+
+                self.model.generate(**self.encode(query), logits_processor=LogitsProcessorList([force]))
+        finally:
+            self.model.generation_config = own

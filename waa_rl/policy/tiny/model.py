@@ -1,0 +1,111 @@
+"""The tiny model and its processor, untrained, and saving them so that transformers 4.57 reads them too."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tokenizers.pre_tokenizers import ByteLevel
+
+from waa_rl.envs.sim import layout
+
+_END = "<|im_end|>"
+_CONTROL = ("<|im_start|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
+_TEMPLATE = (
+    "{% for message in messages %}"
+    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+    "{% if part.type == 'text' %}{{ part.text }}{% else %}<|vision_start|><|image_pad|><|vision_end|>{% endif %}"
+    "{% endfor %}{% endif %}{% endfor %}{% if add_generation_prompt %}<|im_start|>{% endif %}"
+)
+_GRID = 8  # patches along a side of the embedded desktop
+
+
+def _pieces() -> list[str]:
+    """Whole tokens for the embedded desktop's words and actions. Any other text falls back to bytes."""
+    names = layout.APPS + layout.TOOLS + layout.PLAIN_BUTTONS + layout.ASKING_BUTTONS + layout.ANSWERS
+    names += layout.MENU_ITEMS + layout.FILES + layout.OPTIONS + layout.SONGS
+    verbs = ("press", "answer", "choose", "tick", "write", "play")
+    axes = ("x", ", y", ", end_x", ", end_y")
+    return [
+        *("Task: ", "Open", "View the file", "Delete the file", "Move the file"),
+        *(f", {verb}" for verb in verbs),
+        *(f" {name}" for name in names),
+        *(word for word in layout.WORDS if word.isascii()),
+        *("CLICK(", "DOUBLE_CLICK(", "RIGHT_CLICK(", "DRAG(", "SCROLL(", 'TYPE(text="', 'KEY(key="'),
+        *("WAIT()", "DONE()", "FAIL()", ', direction="down"', ', direction="up"', "ctrl+"),
+        *(f"{axis}=0.{tenth}" for axis in axes for tenth in range(10)),
+    ]
+
+
+def new_processor() -> Any:
+    vocabulary = {symbol: number for number, symbol in enumerate(sorted(ByteLevel.alphabet()))}
+    tokenizer = transformers.Qwen2Tokenizer(vocab=vocabulary, merges=[], eos_token=_END)
+    tokenizer.add_special_tokens({"extra_special_tokens": list(_CONTROL)})
+    tokenizer.add_tokens(_pieces())
+    patches: dict[str, Any] = {
+        "patch_size": 16,
+        "merge_size": 2,
+        "temporal_patch_size": 1,
+        "size": {"shortest_edge": 32 * 32, "longest_edge": layout.SIDE**2},
+        "image_mean": [0.5] * 3,
+        "image_std": [0.5] * 3,
+    }
+    images = transformers.Qwen2VLImageProcessor(**patches)
+    videos = transformers.Qwen3VLVideoProcessor(**patches)
+    return transformers.Qwen3VLProcessor(images, tokenizer, videos, chat_template=_TEMPLATE)
+
+
+def token_settings(processor: Any) -> dict[str, int]:
+    names = ("image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id")
+    return {name: getattr(processor, name) for name in names}
+
+
+def new_model(processor: Any) -> Any:
+    tokenizer = processor.tokenizer
+    rope = {"rope_type": "default", "rope_theta": 10_000.0, "mrope_section": [4, 4, 4], "mrope_interleaved": True}
+    text = {
+        "vocab_size": len(tokenizer),
+        "hidden_size": 96,
+        "intermediate_size": 192,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 4,
+        "head_dim": 24,
+        "initializer_range": 0.08,
+        "rope_parameters": rope,
+        "eos_token_id": tokenizer.eos_token_id,
+    }
+    vision = {
+        "depth": 1,
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_heads": 2,
+        "patch_size": 16,
+        "temporal_patch_size": 1,
+        "out_hidden_size": 96,
+        "num_position_embeddings": _GRID**2,
+        "deepstack_visual_indexes": [],
+    }
+    config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **token_settings(processor))
+    model = transformers.Qwen3VLForConditionalGeneration(config)
+    with torch.no_grad():  # a row vector plus a column vector, loud enough to be read from the first step
+        table = torch.randn(_GRID, 1, 64) + torch.randn(1, _GRID, 64)
+        model.model.visual.pos_embed.weight.copy_(table.flatten(0, 1))
+    model.generation_config.eos_token_id = tokenizer.eos_token_id
+    model.generation_config.pad_token_id = tokenizer.pad_token_id
+    return model
+
+
+def save(model: Any, processor: Any, folder: Path) -> None:
+    """Also under the older names: without them transformers 4.57 crashes, or silently gives other logits."""
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    config = json.loads((folder / "config.json").read_text())
+    rope = dict(config["text_config"]["rope_parameters"])
+    config["text_config"] |= {"rope_theta": rope.pop("rope_theta"), "rope_scaling": rope}
+    config["vision_config"]["model_type"] = "qwen3_vl"
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+    tokenizer = json.loads((folder / "tokenizer_config.json").read_text())
+    tokenizer["additional_special_tokens"] = tokenizer.pop("extra_special_tokens", list(_CONTROL))
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer, indent=2))

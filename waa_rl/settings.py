@@ -1,0 +1,27 @@
+"""The vocabulary in which each group of settings declares its fields."""
+
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from annotated_types import Ge, Gt, Le
+
+T = TypeVar("T")
+
+OPERATIONAL = "operational"
+
+Count = Annotated[int, Ge(0)]
+PositiveInt = Annotated[int, Ge(1)]
+NonNegative = Annotated[float, Ge(0)]
+Positive = Annotated[float, Gt(0)]
+Share = Annotated[float, Ge(0), Le(1)]
+Operational = Annotated[T, OPERATIONAL]
+"""A setting that does not define the experiment, and so may change when a run resumes."""
+
+
+class Settings:
+    """Base of the dataclasses that config groups become. Raise UserError in `__post_init__` to refuse one."""
+
+    __pydantic_config__: ClassVar[dict[str, Any]] = {
+        "extra": "forbid",
+        "allow_inf_nan": False,
+        "coerce_numbers_to_str": True,
+    }

@@ -1,0 +1,106 @@
+"""Checkpoints as folders: writing one atomically, and finding the newest that is whole."""
+
+import hashlib
+import json
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from waa_rl.errors import UserError
+from waa_rl.files import check_format, sync, write_json
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+MANIFEST = "waa_rl.json"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    content = {key: value for key, value in manifest.items() if key != "seal"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def checkpoints(run: Path) -> list[Path]:
+    """Oldest first."""
+    found = [path for path in (run / "checkpoints").glob("step_*") if re.fullmatch(r"step_\d+", path.name)]
+    return sorted(found, key=lambda path: int(path.name.removeprefix("step_")))
+
+
+@contextmanager
+def new_checkpoint(run: Path, step: int, manifest: dict[str, Any], keep: int) -> Iterator[Path]:
+    """Yields a folder to fill. It takes its name only once all of it is on the disk."""
+    partial = run / "checkpoints" / ".partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    yield partial
+    (partial / "README.md").unlink(missing_ok=True)  # peft's empty model card
+    for path in partial.iterdir():
+        sync(path)
+    manifest = {"format": FORMAT, **manifest, "files": {path.name: _digest(path) for path in partial.iterdir()}}
+    write_json(partial / MANIFEST, manifest | {"seal": _seal(manifest)})
+    partial.rename(partial.with_name(f"step_{step}"))
+    sync(partial.parent)
+    for old in checkpoints(run)[:-keep]:
+        shutil.rmtree(old.rename(partial))
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Raises ValueError, saying what is wrong, if any file of the checkpoint is damaged."""
+    try:
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        check_format(manifest["format"], FORMAT, folder)
+        damaged = [MANIFEST] if manifest["seal"] != _seal(manifest) else []
+        damaged += [name for name, digest in manifest["files"].items() if _digest(folder / name) != digest]
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"it cannot be read: {error}") from error
+    if damaged:
+        raise ValueError(f"{damaged[0]} does not match its checksum")
+    return manifest
+
+
+def newest_whole(run: Path) -> tuple[Path, list[Path]] | None:
+    """The checkpoint to use and the damaged ones after it; None if the run has no checkpoint."""
+    damaged: list[Path] = []
+    for folder in reversed(checkpoints(run)):
+        try:
+            read_manifest(folder)
+        except ValueError as error:
+            log.warning("%s is damaged (%s); trying the checkpoint before it.", folder, error)
+            damaged.append(folder)
+        else:
+            return folder, damaged
+    if damaged:
+        raise UserError(f"Every checkpoint in {run} is damaged. Restore one, or start again in a new directory.")
+    return None
+
+
+def set_aside(folder: Path) -> None:
+    folder.rename(tempfile.mkdtemp(prefix=f"damaged_{folder.name}_", dir=folder.parent))
+
+
+def find_adapter(setting: str) -> Path:
+    """The adapter that `policy.lora_checkpoint` names: its folder, or a run directory for that run's newest."""
+    folder = Path(setting).expanduser().resolve()
+    if newest := newest_whole(folder):
+        folder = newest[0]
+    if (folder / "adapter_config.json").is_file() and (folder / "adapter_model.safetensors").is_file():
+        return folder
+    if (folder / "adapter_model.bin").is_file():
+        problem = "holds a pickle, which is never loaded. Save the adapter with safe_serialization=True"
+    elif (folder / "config.json").is_file():
+        problem = f"is a whole model. Write policy.model={folder} instead"
+    elif folder.is_dir():
+        problem = "holds no adapter_config.json and adapter_model.safetensors. Name an adapter or a run directory"
+    else:
+        problem = "is not a folder. Name an adapter or a run directory; fetch a hub adapter with `hf download`"
+    raise UserError(f"policy.lora_checkpoint={setting} {problem}.")
