@@ -15,9 +15,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from waa_rl import modes
 from waa_rl.config import compose
-from waa_rl.config.checks import check
 from waa_rl.config.parse import parse_config
 from waa_rl.errors import UserError
+from waa_rl.modes.checks import check
 from waa_rl.signals import interruptible
 from waa_rl.tracking.console import log_to_console
 

@@ -142,9 +142,7 @@ class StandInGuest:
         if route == "outside":
             url = request.args["url"]
             data = self.outside.get(url, url.encode() if self.placeholders else None)
-            return (
-                ("Not Found", 404) if data is None else (data, {"Content-Type": "application/octet-stream"})
-            )
+            return ("Not Found", 404) if data is None else (data, {"Content-Type": "application/octet-stream"})
         if route in ("execute", "setup/execute"):
             return self._execute(body["command"])
         if route == "file":
@@ -216,9 +214,7 @@ class ScorerProcess:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             with (self.folder / "log").open("w") as log:
                 environment = child_environment(WAA_RL_SCORER_TOKEN=self.token, TMPDIR=str(self.folder))
-                self.process = subprocess.Popen(
-                    self.command, cwd=self.client, env=environment, stdout=log, stderr=log
-                )
+                self.process = subprocess.Popen(self.command, cwd=self.client, env=environment, stdout=log, stderr=log)
             stack.callback(self.process.wait)
             stack.callback(self.process.terminate)
             deadline = time.monotonic() + 300

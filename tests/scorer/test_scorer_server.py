@@ -106,9 +106,7 @@ def test_listens_on_one_loopback_address(scorer, guest):
 def test_start_up_mistakes_get_advice(client, tmp_path, inside, options, advice):
     command = [sys.executable, "-I", "-B", str(SCORER), "--guest", "127.0.0.1", "--port", "0", *options]
     folder = client if inside else tmp_path
-    done = subprocess.run(
-        command, cwd=folder, env=child_environment(), capture_output=True, text=True, timeout=60
-    )
+    done = subprocess.run(command, cwd=folder, env=child_environment(), capture_output=True, text=True, timeout=60)
     assert done.returncode == 1
     assert advice in done.stderr
     assert "Traceback" not in done.stderr

@@ -185,9 +185,7 @@ def test_a_wrong_archive_scores_0(find, guest, score):
 def test_moving_the_file_that_should_be_copied_scores_0(find, guest, scorer, stock):
     task = find("b8ab0ae1")
     set_up(scorer, task)
-    guest.files[task["evaluator"]["result"]["path"]] = guest.files.remove(
-        task["evaluator"]["expected"]["path"]
-    )
+    guest.files[task["evaluator"]["result"]["path"]] = guest.files.remove(task["evaluator"]["expected"]["path"])
     assert scorer.evaluate(task).json()["score"] == 0
     assert stock(task) == "TypeError"
 

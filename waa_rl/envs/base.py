@@ -33,6 +33,10 @@ class Desktop(ABC):
         """Return if the desktop can take an episode. Raise UserError if it is set up wrongly."""
         return
 
+    async def inspect(self) -> str:
+        """Look closer than `probe` does, and say what is there. `mode=validate` prints it."""
+        return f"{self.name} answers"
+
     async def reboot(self) -> bool:
         """Revive a desktop that keeps failing. False if there is no way to."""
         return False

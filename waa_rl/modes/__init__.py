@@ -1,11 +1,10 @@
 """What each `mode` does. A mode imports its heavy parts only after the config has passed."""
 
 import asyncio
-
 from pathlib import Path
 
-from waa_rl.config.checks import check_inputs
 from waa_rl.config.schema import Config
+from waa_rl.modes.checks import check_inputs
 from waa_rl.modes.start import announce
 from waa_rl.tracking.console import say
 from waa_rl.tracking.run_directory import RunDirectory

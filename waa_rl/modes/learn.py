@@ -44,7 +44,9 @@ def _outcome_recorded(directory: RunDirectory) -> Iterator[None]:
         else:
             directory.write_summary(status="failed", error=str(error) or type(error).__name__)
         if directory.started:
-            where = shlex.quote(f"hydra.run.dir='{directory.path}'" if " " in str(directory.path) else f"hydra.run.dir={directory.path}")
+            where = shlex.quote(
+                f"hydra.run.dir='{directory.path}'" if " " in str(directory.path) else f"hydra.run.dir={directory.path}"
+            )
             say(f"Stopped. To continue, run the same command with {where}")
         raise
     directory.write_summary(status="finished")

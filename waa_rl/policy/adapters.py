@@ -74,5 +74,7 @@ def load_adapter(model: Any, folder: Path, settings: PolicyConfig) -> Any:
     if ours:
         now = asdict(settings.prompt_builder())
         for key in (key for key, value in ours["prompt"].items() if now.get(key, value) != value):
-            log.warning("The adapter was trained with policy.%s=%s; this run uses %s.", key, ours["prompt"][key], now[key])
+            log.warning(
+                "The adapter was trained with policy.%s=%s; this run uses %s.", key, ours["prompt"][key], now[key]
+            )
     return adapted

@@ -20,7 +20,9 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     settings, hardware, full = config.policy, config.hardware, config.sft.full
     device = _device(hardware)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    adapter = None if full else checkpoint or (find_adapter(settings.lora_checkpoint) if settings.lora_checkpoint else None)
+    adapter = (
+        None if full else checkpoint or (find_adapter(settings.lora_checkpoint) if settings.lora_checkpoint else None)
+    )
     if full and checkpoint:
         source = str(checkpoint)
     elif settings.model == TINY:
@@ -67,7 +69,9 @@ def _device(hardware: HardwareConfig) -> str:
 def _configure_processor(processor: Any, settings: PolicyConfig) -> None:
     images = getattr(processor, "image_processor", None)
     if images is None or not getattr(processor, "chat_template", None):
-        raise UserError(f"policy.model={settings.model} lacks an image processor or a chat template. Use one with both.")
+        raise UserError(
+            f"policy.model={settings.model} lacks an image processor or a chat template. Use one with both."
+        )
     options = dict(settings.image_processor)
     if unknown := [key for key in options if not hasattr(images, key)]:
         raise UserError(f"policy.image_processor.{unknown[0]}: {type(images).__name__} has no such option. Remove it.")

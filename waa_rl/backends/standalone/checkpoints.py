@@ -31,7 +31,12 @@ class State:
 
 
 def save_checkpoint(
-    run: Path, state: State, policy: Policy, optimizer: torch.optim.Optimizer, reference: dict[str, torch.Tensor], keep: int
+    run: Path,
+    state: State,
+    policy: Policy,
+    optimizer: torch.optim.Optimizer,
+    reference: dict[str, torch.Tensor],
+    keep: int,
 ) -> None:
     tensors = {f"{_REFERENCE}/{name}": weight for name, weight in reference.items()}
     for name, weight in policy.trainable().items():
@@ -46,7 +51,9 @@ def save_checkpoint(
         save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, folder / _TENSORS)
 
 
-def load_checkpoint(folder: Path, policy: Policy, optimizer: torch.optim.Optimizer) -> tuple[State, dict[str, torch.Tensor]]:
+def load_checkpoint(
+    folder: Path, policy: Policy, optimizer: torch.optim.Optimizer
+) -> tuple[State, dict[str, torch.Tensor]]:
     """Fills `optimizer`; returns the state and the starting policy's weights. `policy` has the rest already."""
     numbers = {name: number for number, name in enumerate(policy.trainable())}
     moments: dict[int, dict[str, torch.Tensor]] = {}

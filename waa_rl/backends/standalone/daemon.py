@@ -86,7 +86,7 @@ class RolloutDaemon:
         episodes = await _all(attempt(member) for member in range(size))
         return Group(task, tuple(episode for episode in episodes if episode), tuple(faults))
 
-    async def _training_group(self, index: int) -> Group:
+    async def training_group(self, index: int) -> Group:
         config = self.config
         layout = int(np.random.default_rng([config.seed, _LAYOUT, index]).integers(2**31))
         task = config.env.variant(self.choose_task(index), layout, held_out=False)
@@ -97,7 +97,7 @@ class RolloutDaemon:
         """Groups without end. A step's groups start only when asked for, so none is stale."""
         ahead = self.config.trainer.tasks_per_step
         for start in count(first_index, ahead):
-            for group in await _all(self._training_group(index) for index in range(start, start + ahead)):
+            for group in await _all(self.training_group(index) for index in range(start, start + ahead)):
                 yield group
 
     async def evaluate(self, tasks: Sequence[Task]) -> list[Group]:

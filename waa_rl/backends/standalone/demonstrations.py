@@ -86,7 +86,9 @@ def _from_episodes(folder: Path, held_out: set[str]) -> Iterator[Example]:
     """Evaluation episodes and held-out tasks are left out, or later evaluations would mean nothing."""
     for record in read_records(folder):
         if record["split"] == "train" and record.get("reward", 0) >= 1 and record["task"]["id"] not in held_out:
-            steps = [(screen_path(folder, t["screen"]), t["action"] and from_record(t["action"])) for t in record["turns"]]
+            steps = [
+                (screen_path(folder, t["screen"]), t["action"] and from_record(t["action"])) for t in record["turns"]
+            ]
             yield from _examples(record["task"]["instruction"], steps)
 
 
@@ -96,7 +98,9 @@ def _from_demo(path: Path) -> Iterator[Example]:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
-        raise UserError(f"{where}: not valid YAML. Put text that holds a colon or a backslash in single quotes.") from error
+        raise UserError(
+            f"{where}: not valid YAML. Put text that holds a colon or a backslash in single quotes."
+        ) from error
     match demo:
         case {"instruction": str(instruction), "steps": [_, *_] as listed} if instruction.strip():
             check_format(demo.get("format", DEMO_FORMAT), DEMO_FORMAT, path)
@@ -112,7 +116,9 @@ def _demo_step(step: Any, path: Path, number: int) -> tuple[Path, Action]:
     screenshot, written = path.parent / str(step["screenshot"]).replace("\\", "/"), step["action"]
     size = _open(screenshot).size
     try:
-        action = from_record(written) if isinstance(written, dict) else DIALECTS["calls"].parse(written, Frame(size, size))
+        action = (
+            from_record(written) if isinstance(written, dict) else DIALECTS["calls"].parse(written, Frame(size, size))
+        )
         if any(x >= size[0] or y >= size[1] for x, y in points_of(action)):
             raise InvalidAction(f"it lies outside the {size[0]}x{size[1]} screenshot")
     except InvalidAction as error:

@@ -38,7 +38,9 @@ def why_flat(groups: Sequence[Group]) -> str:
     row = {key: value or 0.0 for key, value in rollout_metrics(groups).items()}
     turns = [turn for group in groups for turn in group.turns]
     if all(len(group.episodes) < 2 for group in groups):
-        return "Faults left no two episodes to compare. Find the cause with mode=validate or mode=tasks tasks.audit=true."
+        return (
+            "Faults left no two episodes to compare. Find the cause with mode=validate or mode=tasks tasks.audit=true."
+        )
     if row["train/success"] == 1:
         return "Every episode succeeded. Choose harder tasks, and rule out leakage with mode=tasks tasks.audit=true."
     if row["train/invalid_actions"] > 0.5:

@@ -15,5 +15,7 @@ async def evaluate(daemon: RolloutDaemon, directory: RunDirectory, store: Episod
     limit = None if config.mode == "eval" else config.record.groups_per_step
     store.record(step, "eval", groups if limit is None else groups[: limit * config.algo.group_size])
     scores = tally(groups)
-    write_json(directory.path / "eval.json", {"format": FORMAT, "step": step, "held_out": bool(tasks.held_out)} | scores)
+    write_json(
+        directory.path / "eval.json", {"format": FORMAT, "step": step, "held_out": bool(tasks.held_out)} | scores
+    )
     return scores

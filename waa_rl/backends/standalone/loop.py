@@ -30,7 +30,7 @@ class Loop(ABC):
         self.config = config = daemon.config
         self.policy = policy
         self.state = State()
-        self._daemon = daemon
+        self.daemon = daemon
         self._directory = directory
         self._optimizer = torch.optim.AdamW(policy.trainable().values(), config.trainer.lr, weight_decay=0)
         self._reference: dict[str, torch.Tensor] = {}
@@ -59,7 +59,9 @@ class Loop(ABC):
         lr = trainer.lr / (1 + self.state.step / trainer.lr_half_life) if trainer.lr_half_life else trainer.lr
         norm = float(torch.nn.utils.clip_grad_norm_(self.policy.trainable().values(), trainer.max_grad_norm))
         if not math.isfinite(norm):
-            raise UserError(f"The gradient of step {self.state.step + 1} is {norm}. Start again with a lower trainer.lr.")
+            raise UserError(
+                f"The gradient of step {self.state.step + 1} is {norm}. Start again with a lower trainer.lr."
+            )
         self._optimizer.param_groups[0]["lr"] = lr
         self._optimizer.step()
         self._optimizer.zero_grad()
@@ -114,14 +116,14 @@ class Loop(ABC):
         self._directory.append_metrics(row)
         wandb.log(row)
         self._summarise(eval_after=None)
-        if self._daemon.first_query and not (path := self._directory.path / "prompt.txt").exists():
-            write_atomic(path, self.policy.runner.text(self._daemon.first_query.prompt))
+        if self.daemon.first_query and not (path := self._directory.path / "prompt.txt").exists():
+            write_atomic(path, self.policy.runner.text(self.daemon.first_query.prompt))
 
     async def _evaluate(self) -> Metrics:
-        if not (self.config.trainer.eval_episodes and self._daemon.tasks.held_out):
+        if not (self.config.trainer.eval_episodes and self.daemon.tasks.held_out):
             return {}
         self._start_afresh()
-        scores = await evaluate(self._daemon, self._directory, self._episodes, self.state.step)
+        scores = await evaluate(self.daemon, self._directory, self._episodes, self.state.step)
         return {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
 
     def _summarise(self, **more: Any) -> None:

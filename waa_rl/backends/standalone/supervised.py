@@ -17,7 +17,7 @@ class SupervisedTrainer(Loop):
             seen = example.observation()
             queries.append(Query(policy.builder.build(example.instruction, example.past, seen.size), seen))
             replies.append(policy.tokens_of(policy.builder.render(example.action, seen.size)))
-        self._daemon.first_query = self._daemon.first_query or queries[0]
+        self.daemon.first_query = self.daemon.first_query or queries[0]
         lengths, total = list(map(len, replies)), 0.0
         with policy.training():
             for part in policy.batches(queries, lengths, policy.hardware.micro_batch_tokens):

@@ -46,7 +46,7 @@ class Trainer(Loop):
         return rollout_metrics(groups)
 
     async def run(self) -> None:
-        self._groups = self._daemon.stream(self.state.step * self.config.trainer.tasks_per_step)
+        self._groups = self.daemon.stream(self.state.step * self.config.trainer.tasks_per_step)
         async with aclosing(self._groups):
             await super().run()
 
@@ -60,7 +60,7 @@ class Trainer(Loop):
         started = time.monotonic()
         groups = [await anext(self._groups) for _ in range(self.config.trainer.tasks_per_step)]
         waited = time.monotonic() - started
-        await self._daemon.sampler.use_model(lambda: self._learn(groups, waited))
+        await self.daemon.sampler.use_model(lambda: self._learn(groups, waited))
 
     def _learn(self, groups: list[Group], waited: float) -> None:
         started = time.monotonic()
@@ -143,8 +143,15 @@ class Trainer(Loop):
         state.flat_steps = state.flat_steps + 1 if all(group.flat for group in groups) else 0
         if state.flat_steps:
             self._advice = why_flat(groups)
-        if state.flat_steps == _WARN_AFTER_FLAT or state.flat_steps == state.step == self.config.trainer.steps < _WARN_AFTER_FLAT:
-            log.warning("Every group was flat in the last %d step(s), so the rewards taught nothing. %s", state.flat_steps, self._advice)
+        if (
+            state.flat_steps == _WARN_AFTER_FLAT
+            or state.flat_steps == state.step == self.config.trainer.steps < _WARN_AFTER_FLAT
+        ):
+            log.warning(
+                "Every group was flat in the last %d step(s), so the rewards taught nothing. %s",
+                state.flat_steps,
+                self._advice,
+            )
 
 
 def _token_batch(rows: list[list[tuple[Turn, float]]], logprobs: Tensor, reference: Tensor | None) -> TokenBatch:
@@ -155,7 +162,9 @@ def _token_batch(rows: list[list[tuple[Turn, float]]], logprobs: Tensor, referen
         for turn, advantage in row
         for place, sampled in enumerate(turn.reply.logprobs)
     ]
-    numbers, places, sampled, advantages = (torch.tensor(column, device=logprobs.device) for column in zip(*entries, strict=True))
+    numbers, places, sampled, advantages = (
+        torch.tensor(column, device=logprobs.device) for column in zip(*entries, strict=True)
+    )
     flat = numbers * logprobs.shape[1] + places  # index_select sums gradients in a fixed order; indexing may not
     chosen_reference = None if reference is None else reference.flatten()[flat]
     return TokenBatch(logprobs.flatten().index_select(0, flat), sampled, advantages, chosen_reference)

@@ -1,2 +1,5 @@
-from waa_rl.envs.sim import SimEnv
-class WaaEnv(SimEnv): pass
+"""Windows Agent Arena VMs, over HTTP."""
+
+from waa_rl.envs.waa.env import WaaEnv
+
+__all__ = ["WaaEnv"]

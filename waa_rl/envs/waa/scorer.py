@@ -66,20 +66,14 @@ def failure(status: int, message: str, **fields: Any) -> Reply:
 
 def is_steps(value: Any) -> bool:
     return isinstance(value, list) and all(
-        isinstance(step, dict)
-        and isinstance(step.get("type"), str)
-        and isinstance(step.get("parameters"), dict)
+        isinstance(step, dict) and isinstance(step.get("type"), str) and isinstance(step.get("parameters"), dict)
         for step in value
     )
 
 
 def is_task(value: Any) -> bool:
     evaluator = value.get("evaluator") if isinstance(value, dict) else None
-    return (
-        isinstance(evaluator, dict)
-        and bool(evaluator.get("func"))
-        and is_steps(evaluator.get("postconfig", []))
-    )
+    return isinstance(evaluator, dict) and bool(evaluator.get("func")) and is_steps(evaluator.get("postconfig", []))
 
 
 def identity(task: Json) -> str:
@@ -297,9 +291,7 @@ class Scorer:
     def evaluate(self, body: Json) -> Reply:
         action = body.get("final_action")
         if not is_task(body) or action not in ("DONE", "FAIL", None):
-            return failure(
-                400, 'send a task with a valid "evaluator" and a "final_action" of DONE, FAIL or null'
-            )
+            return failure(400, 'send a task with a valid "evaluator" and a "final_action" of DONE, FAIL or null')
         if not self.ready or self.named not in (None, identity(body)):
             return failure(409, f"task {body.get('id')} is not the one set up here, or was already evaluated")
         self.ready = self.named is None
@@ -418,9 +410,7 @@ def main() -> None:
         sys.exit(f"No task folder at {args.examples}. Name one with --examples.")
     sys.path.insert(0, str(Path.cwd()))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(0)
-    )  # Leave through the `with`, which removes the cache.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Leave through the `with`, which removes the cache.
     with tempfile.TemporaryDirectory(prefix="waa_rl_scorer_") as cache:
         try:
             scorer = Scorer(args.guest.lower(), Path(cache), args.timeout)

@@ -111,7 +111,8 @@ def warm_start(seed: int = 0, progress: Callable[[float], None] = lambda _: None
             optimiser.step()
             optimiser.zero_grad()
         progress(sum(min(value / _GOOD_ENOUGH, 1) for value in accuracy.values()) / len(accuracy))
-        if step % 50 == 0: print(step, round(sight.item(),3), {k: round(v,2) for k,v in accuracy.items()}, flush=True)
+        if step % 50 == 0:
+            print(step, round(sight.item(), 3), {k: round(v, 2) for k, v in accuracy.items()}, flush=True)
         if min(accuracy.values()) > 0.75 * _GOOD_ENOUGH:
             break
     hook.remove()

@@ -1,0 +1,121 @@
+"""The phases of `mode=validate` that need the model. They run the real trainer, on short episodes."""
+
+import gc
+import logging
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from waa_rl.actions import InvalidAction
+from waa_rl.algo import Rows
+from waa_rl.backends.standalone.diagnosis import why_flat
+from waa_rl.backends.standalone.launch import build_trainer
+from waa_rl.backends.standalone.trainer import Trainer
+from waa_rl.config.schema import Config
+from waa_rl.envs import TaskSet
+from waa_rl.envs.pool import Pool
+from waa_rl.episode import Observation, Task
+from waa_rl.errors import UserError
+from waa_rl.policy.runner import Query
+from waa_rl.tracking.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+_SAMPLES = 8
+_GROUP = 2
+_MOST_GAP = {"float32": 0.01, "bfloat16": 0.2}
+
+
+class ModelChecks:
+    def __init__(self, config: Config, folder: Path, pool: Pool, tasks: TaskSet) -> None:
+        self.seconds: dict[str, float] = {}
+        """For one turn: `sample` and `update`."""
+        self._config = replace(
+            config,
+            mode="train",
+            env=replace(config.env, max_steps=min(config.env.max_steps, config.validate.max_steps)),
+            algo=replace(config.algo, group_size=config.algo.group_size if config.env.instant else _GROUP),
+            trainer=replace(config.trainer, tasks_per_step=1, eval_episodes=0, save_every=1, stop_after_flat=0),
+            wandb=replace(config.wandb, mode="disabled"),
+        )
+        self._folder, self._pool, self._tasks = folder, pool, tasks
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        self._trainer = self._build(steps=2)
+
+    def _build(self, steps: int) -> Trainer:
+        config = replace(self._config, trainer=replace(self._config.trainer, steps=steps))
+        self._directory = RunDirectory(self._folder, config)
+        return build_trainer(config, self._directory, self._pool, self._tasks)
+
+    def _weights(self) -> torch.Tensor:
+        return torch.cat([weight.detach().flatten().cpu() for weight in self._trainer.policy.trainable().values()])
+
+    def inference(self, task: Task, frame: Observation) -> str:
+        policy, temperature = self._trainer.policy, self._config.policy.temperature
+        query = Query(policy.builder.build(task.instruction, [], frame.size), frame)
+        started = time.monotonic()
+        replies = policy.sample([query], [(0,)], temperature)
+        self.seconds["sample"] = (time.monotonic() - started) / (_SAMPLES if self._config.env.instant else 1)
+        replies += policy.sample([query] * (_SAMPLES - 1), [(seed,) for seed in range(1, _SAMPLES)], temperature)
+        valid, problem = [], ""
+        for reply in replies:
+            try:
+                valid.append(policy.builder.parse(reply.text, frame.size, frame.pointer))
+            except InvalidAction as error:
+                problem = f"{reply.text[:200]!r} ({error})"
+        if not valid:
+            raise UserError(
+                f"None of {_SAMPLES} replies is an action in policy.dialect={policy.settings.dialect}, such as {problem}. "
+                "Choose the model's own dialect, raise policy.max_new_tokens, or teach the format with mode=sft."
+            )
+        blind = replace(query, prompt=replace(query.prompt, blank=True))
+        with torch.no_grad():
+            seen, unseen = (policy.logprobs([q], [replies[0].token_ids], temperature) for q in (query, blind))
+        if torch.equal(seen, unseen):
+            raise UserError("The screenshot does not affect the model. Unset policy.blank_screen, or change the model.")
+        return f"{len(valid)} of {_SAMPLES} replies are actions, such as {valid[0]}"
+
+    async def update(self) -> str:
+        trainer = self._trainer
+        group = await trainer.daemon.training_group(0)
+        if len(group.episodes) < 2:
+            raise UserError(f"Episodes keep failing ({group.faults[-1]}). See Faults in docs/waa.md.")
+        advantages, note = list(trainer.advantages(group, Rows.of(group))), ""
+        if not any(advantages):
+            # Short episodes rarely succeed. That says little about the real run, and must not excuse the update.
+            advantages, note = [1.0] * len(advantages), " on made-up advantages, as the group was flat"
+            log.warning("These short episodes all earned the same. If the real run's do too: %s", why_flat([group]))
+        before, started = self._weights(), time.monotonic()
+        row = trainer.update(group.turns, advantages)
+        self.seconds["update"] = (time.monotonic() - started) / sum(map(bool, advantages)) / self._config.trainer.epochs
+        moved, gap = float((self._weights() - before).abs().max()), row["train/logprob_gap"] or 0.0
+        if not moved > 0:
+            raise UserError(
+                f"The weights did not move (gradient norm {row['train/grad_norm']}). "
+                "Raise trainer.lr, and check the loss of backend.trainer_cls if you have one."
+            )
+        if gap > _MOST_GAP[self._config.hardware.dtype]:
+            raise UserError(
+                f"Sampling and training disagree by {gap:.3f} nats a token, so the gradient is wrong. "
+                "Try hardware.dtype=float32, and report this model."
+            )
+        return f"weights moved by up to {moved:.1e}{note}; sampling and training differ by {gap:.1e} nats a token"
+
+    async def resume(self) -> str:
+        await self._trainer.run()
+        saved = self._weights()
+        del self._trainer  # two copies of the model may not fit
+        gc.collect()
+        torch.cuda.empty_cache()
+        self._trainer = self._build(steps=3)
+        if self._trainer.state.step != 2 or not torch.equal(self._weights(), saved):
+            raise UserError(f"Step 2's checkpoint did not bring its weights back. Check the disk under {self._folder}.")
+        await self._trainer.run()
+        rows = self._directory.metrics()
+        if [row["step"] for row in rows] != [1, 2, 3] or not all(row["train/episodes"] for row in rows):
+            raise UserError(f"Expected steps 1 to 3, each with scored episodes. See the faults in {self._folder}.")
+        return "two steps, a reload with equal weights, and a third step"

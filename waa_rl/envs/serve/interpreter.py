@@ -1,0 +1,107 @@
+"""Reads pyautogui commands and acts them out on the embedded desktop. Nothing received is ever executed."""
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from waa_rl.actions import types as a
+from waa_rl.actions.keys import KEY_NAMES
+from waa_rl.envs.sim.env import Screen
+from waa_rl.envs.sim.render import to_world
+from waa_rl.envs.waa.commands import WHEEL_UNITS_PER_NOTCH
+
+_MODULES = ("pyautogui", "pyperclip", "time")
+_FAIL_SAFE = "PyAutoGUI fail-safe triggered from mouse moving to a corner of the screen."
+
+
+class CommandError(Exception):
+    """What the real guest would have reported as the command's exception."""
+
+
+class Interpreter:
+    """Keeps the real guest's habits: the fail-safe, wheel units, and dropped keys and characters."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+        self._fail_safe = True
+        self._clipboard = ""
+        self._held: list[str] = []
+        self._calls: dict[str, Callable[..., None]] = {
+            "pyautogui.click": self._click,
+            "pyautogui.doubleClick": lambda x=None, y=None, **_: self._click(x, y, clicks=2),
+            "pyautogui.rightClick": lambda x=None, y=None, **_: self._click(x, y, button="right"),
+            "pyautogui.moveTo": self._move,
+            "pyautogui.dragTo": lambda x, y, *_, **__: self.screen.apply(
+                a.Drag(*self.screen.pointer, *self._point(x, y))
+            ),
+            "pyautogui.scroll": self._scroll,
+            "pyautogui.write": self._write,
+            "pyautogui.typewrite": self._write,
+            "pyautogui.hotkey": lambda *keys, **_: self._press(*keys),
+            "pyautogui.press": lambda key, **_: self._press(key),
+            "pyautogui.keyDown": lambda key: self._held.append(key),
+            "pyautogui.keyUp": lambda key: self._held.remove(key),
+            "pyperclip.copy": lambda text: setattr(self, "_clipboard", str(text)),
+            "time.sleep": lambda seconds: self.screen.apply(a.Wait()) if seconds >= 1 else None,
+        }
+
+    def run(self, source: str) -> None:
+        imported: set[str] = set()
+        try:
+            for statement in ast.parse(source).body:
+                self._statement(statement, imported)
+        except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError) as error:
+            raise CommandError(str(error)) from error
+
+    def _statement(self, statement: ast.stmt, imported: set[str]) -> None:
+        def need(module: str) -> None:
+            if module not in imported:
+                raise CommandError(f"name {module!r} is not defined")
+
+        match statement:
+            case ast.Import(names) if all(name.name in _MODULES and not name.asname for name in names):
+                imported.update(name.name for name in names)
+            case ast.Assign([ast.Attribute(ast.Name("pyautogui"), "FAILSAFE" | "PAUSE" as name)], ast.Constant(value)):
+                need("pyautogui")
+                self._fail_safe = bool(value) if name == "FAILSAFE" else self._fail_safe
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(module), name), args, keywords)) if (
+                f"{module}.{name}" in self._calls
+            ):
+                need(module)
+                (x, y), (width, height) = self.screen.pointer, self.screen.size
+                if module == "pyautogui" and self._fail_safe and x in (0, width - 1) and y in (0, height - 1):
+                    raise CommandError(_FAIL_SAFE)
+                named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
+                self._calls[f"{module}.{name}"](*map(ast.literal_eval, args), **named)
+            case _:
+                raise CommandError(f"the embedded desktop takes only pyautogui input calls (line {statement.lineno})")
+
+    def _point(self, x: Any, y: Any) -> a.Point:
+        if x is None:
+            return self.screen.pointer
+        width, height = self.screen.size
+        return min(max(int(x), 0), width - 1), min(max(int(y), 0), height - 1)
+
+    def _move(self, x: Any, y: Any, *_: object, **__: object) -> None:
+        self.screen.pointer = self._point(x, y)
+        self.screen.world.pointer = to_world(self.screen.pointer, self.screen.size)
+
+    def _click(self, x: Any = None, y: Any = None, clicks: int = 1, *, button: str = "left", **_: object) -> None:
+        kind = a.RightClick if button == "right" else a.DoubleClick if clicks > 1 else a.Click
+        self.screen.apply(kind(*self._point(x, y)))
+
+    def _scroll(self, clicks: float, *_: object, **__: object) -> None:
+        directions: tuple[a.Direction, ...] = ("right", "left") if "shift" in self._held else ("down", "up")
+        if notches := min(int(abs(clicks)) // WHEEL_UNITS_PER_NOTCH, a.MAX_NOTCHES):
+            self.screen.apply(a.Scroll(*self.screen.pointer, directions[clicks > 0], notches))
+
+    def _write(self, message: str, *_: object, **__: object) -> None:
+        if text := "".join(c for c in message if c.isascii() and (c.isprintable() or c in "\n\t")):
+            self.screen.apply(a.Type(text))
+
+    def _press(self, *keys: str) -> None:
+        known = tuple(key for key in (*self._held, *(str(key).lower() for key in keys)) if key in KEY_NAMES)
+        if known == ("ctrl", "v") and self._clipboard:
+            self.screen.apply(a.Type(self._clipboard))
+        elif known:
+            self.screen.apply(a.Key(known))

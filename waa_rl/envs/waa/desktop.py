@@ -1,0 +1,133 @@
+"""One Windows Agent Arena VM behind the Desktop interface."""
+
+import asyncio
+import logging
+import os
+import time
+from fnmatch import fnmatch
+from typing import Any
+
+from waa_rl.actions import Action
+from waa_rl.envs.addresses import Vm, endpoint
+from waa_rl.envs.base import Desktop
+from waa_rl.envs.waa import scoring
+from waa_rl.envs.waa.guest import Guest, Settling
+from waa_rl.envs.waa.hooks import run_hook
+from waa_rl.envs.waa.http import Server
+from waa_rl.envs.waa.probes import TOKEN_VARIABLE, ScorerKind, identify, scorer_kind
+from waa_rl.envs.waa.settings import WaaSettings
+from waa_rl.episode import Fault, Observation, Task
+from waa_rl.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_PROBE_SECONDS = 5.0
+_PATIENCE = 3  # quiet spells to wait for a first reaction; an action that changes nothing costs this much
+
+
+class WaaDesktop(Desktop):
+    _frame: Observation
+
+    def __init__(self, vm: Vm, settings: WaaSettings) -> None:
+        self.name = vm.server_url
+        self.lease_keys = tuple("{}:{}".format(*endpoint(url)) for url in (vm.server_url, vm.evaluate_url))
+        self.guest = Guest(Server(vm.server_url), settings.request_timeout)
+        self.scorer = Server(vm.evaluate_url, os.environ.get(TOKEN_VARIABLE))
+        self.kind: ScorerKind = "waa_rl"
+        self._vm = vm
+        self._settings = settings
+        self._warned_of_foreground = False
+
+    async def identify(self) -> dict[str, Any]:
+        seconds = min(_PROBE_SECONDS, self._settings.request_timeout)
+        probe = await identify(self.guest.server, self.scorer, seconds)
+        self.kind = scorer_kind(probe)
+        return probe
+
+    async def probe(self) -> None:
+        await self.identify()
+
+    async def inspect(self) -> str:
+        width, height = (await self.guest.screenshot()).size
+        return f"{self.name} shows {width}x{height} and has the {self.kind} scorer"
+
+    async def _still_there(self) -> dict[str, Any]:
+        try:
+            return await self.identify()
+        except UserError as error:  # it was right when the run began
+            raise Fault("protocol", str(error)) from None
+
+    async def reset(self, task: Task) -> Observation:
+        settings = self._settings
+        await self._wait_for_scorer()
+        await self._clean_up()
+        self.guest.pointer = None
+        before = await self.guest.screenshot()
+        await scoring.set_up(self.scorer, task, settings.scorer_timeout)
+        await self.guest.park_pointer(before.size)
+        # A launch returns before its window appears, so a set-up that has shown nothing yet gets the whole wait.
+        patience = settings.settle_seconds if task.spec.get("config") else 0
+        settling = Settling(2 * settings.quiet_seconds, patience, settings.settle_seconds)
+        self._frame = await self.guest.settled(before, settling)
+        await self._check_start(self._frame)
+        return self._frame
+
+    async def _wait_for_scorer(self) -> None:
+        """A set-up or scoring that timed out here may still be at work there, and would disturb this episode."""
+        deadline = time.monotonic() + self._settings.scorer_timeout
+        while (await self._still_there()).get("busy"):
+            if time.monotonic() > deadline:
+                raise Fault("timeout", "the scorer is still busy with an earlier request; restart it")
+            await asyncio.sleep(min(1, self._settings.probe_seconds))
+
+    async def _clean_up(self) -> None:
+        for route in self._settings.cleanup:
+            try:
+                await self.guest.clean_up(route, self._settings.request_timeout)
+                await self._still_there()  # closing every window has been known to take the guest server along
+            except Fault as fault:
+                advice = f"if this keeps happening, take {route} out of env.cleanup"
+                raise Fault(
+                    "cleanup", f"{route} failed or stopped the guest server: {fault.message}; {advice}"
+                ) from None
+
+    async def _check_start(self, frame: Observation) -> None:
+        if all(low == high for low, high in frame.image.getextrema()):  # type: ignore[misc]
+            raise Fault("start", "the first screen is one flat colour; the display may be asleep", frame)
+        if not self._settings.blocking_windows:
+            return
+        title = await self.guest.foreground()
+        if title is None and not self._warned_of_foreground:
+            self._warned_of_foreground = True
+            log.warning("%s does not tell which window is in front, so env.blocking_windows is not checked.", self.name)
+        if title and any(fnmatch(title.lower(), pattern.lower()) for pattern in self._settings.blocking_windows):
+            raise Fault("start", f"{title!r} blocks the first screen (env.blocking_windows)", frame)
+
+    async def step(self, action: Action) -> Observation:
+        settings = self._settings
+        await self.guest.perform(action, self._frame.size)
+        settling = Settling(settings.quiet_seconds, _PATIENCE * settings.quiet_seconds, settings.settle_seconds)
+        self._frame = await self.guest.settled(self._frame, settling)
+        return self._frame
+
+    async def score(self, task: Task, final_action: Action | None) -> float:
+        reward = await scoring.score(self.scorer, self.kind, task, final_action, self._settings.scorer_timeout)
+        if self.kind == "openadapt" and reward < 1:
+            await self._still_there()  # that server reports a dead guest as an ordinary 0
+        return reward
+
+    async def reboot(self) -> bool:
+        return await self._run("reboot", self._vm.reboot_command or self._settings.reboot_command)
+
+    async def restore(self) -> bool:
+        return await self._run("restore", self._vm.restore_command or self._settings.restore_command)
+
+    async def _run(self, purpose: str, command: str | None) -> bool:
+        if command:
+            log.info("Running the %s command for %s.", purpose, self.name)
+            await run_hook(purpose, command, self._vm, self._settings.command_timeout)
+        return bool(command)
+
+    async def close(self) -> None:
+        await self.guest.server.close()
+        await self.scorer.close()

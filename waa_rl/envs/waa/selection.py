@@ -1,0 +1,52 @@
+"""Choosing tasks by id, domain or pattern, and keeping the held-out ones out of training."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+
+from waa_rl.envs.base import TaskSet
+from waa_rl.episode import Task
+from waa_rl.errors import UserError, suggest
+
+
+def _matches(key: str, selector: str, tasks: Sequence[Task]) -> list[Task]:
+    pattern = selector.casefold()
+    found = [task for task in tasks if task.id == selector] or [
+        task
+        for task in tasks
+        if any(fnmatchcase(name.casefold(), pattern) for name in (task.id, task.domain, f"{task.domain}/{task.id}"))
+    ]
+    if not found:
+        hint = suggest(selector, [name for task in tasks for name in (task.id, task.domain)])
+        raise UserError(
+            f"{key}: no task has the id or domain {selector!r}, or fits it as a pattern.{hint} mode=tasks lists them."
+        )
+    return found
+
+
+def select(
+    tasks: Sequence[Task], train_ids: Sequence[str], eval_ids: Sequence[str], objection: Callable[[Task], str | None]
+) -> TaskSet:
+    """A task that has an `objection` is taken only if it is named by its id."""
+    named = [{selector.casefold() for selector in ids} for ids in (train_ids, eval_ids)]
+    if both := [task.id for task in tasks if task.id.casefold() in named[0] & named[1]]:
+        raise UserError(
+            f"{both[0]} is in both env.task_ids and env.eval_task_ids. A held-out task cannot be trained on."
+        )
+    left_out: dict[str, dict[str, None]] = {}
+
+    def chosen(key: str, selectors: Sequence[str], own: set[str], others: set[str]) -> list[Task]:
+        found = {task.id: task for selector in selectors for task in _matches(key, selector, tasks)}
+        kept = []
+        for task in found.values():
+            if task.id.casefold() not in own and (reason := objection(task)):
+                left_out.setdefault(reason, {})[task.id] = None
+            elif task.id.casefold() not in others:
+                kept.append(task)
+        return kept
+
+    held_out = chosen("env.eval_task_ids", eval_ids, named[1], named[0])
+    train = chosen("env.task_ids", train_ids or ["*"], named[0], {task.id.casefold() for task in held_out})
+    warnings = [f"Left out {len(ids)} task(s), as {reason}: {', '.join(ids)}" for reason, ids in left_out.items()]
+    if not train and not held_out:
+        raise UserError("\n".join(["No task is left to run.", *warnings]))
+    return TaskSet(train, held_out, warnings)

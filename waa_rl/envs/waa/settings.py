@@ -1,0 +1,35 @@
+"""The settings of `env=waa`."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from waa_rl.envs.addresses import AddressedEnv
+from waa_rl.errors import UserError
+from waa_rl.settings import NonNegative, Operational, Positive
+
+_BLOCKING = ("LogonUI.exe", "Windows Default Lock Screen", "*Document Recovery*", "Sign in to *")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaaSettings(AddressedEnv):
+    leaks: ClassVar[bool] = True
+
+    task_dir: Operational[str | None] = None
+    include_infeasible: bool = False
+    quiet_seconds: Operational[NonNegative] = 0.5
+    request_timeout: Operational[Positive] = 30.0
+    scorer_timeout: Operational[Positive] = 240.0
+    cleanup: Operational[list[Literal["close_all", "clear_task_files"]]] = field(
+        default_factory=lambda: ["close_all", "clear_task_files"]
+    )
+    blocking_windows: Operational[list[str]] = field(default_factory=lambda: list(_BLOCKING))
+    reboot_command: Operational[str | None] = None
+    restore_command: Operational[str | None] = None
+    command_timeout: Operational[Positive] = 900.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.restore_when != "needed" and not all(
+            vm.restore_command or self.restore_command for vm in self.all_vms()
+        ):
+            raise UserError(f"env.restore_when={self.restore_when} needs a command. Set env.restore_command.")
