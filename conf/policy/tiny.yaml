@@ -10,5 +10,5 @@ policy:
   max_new_tokens: 12
 
 trainer:
-  lr: 3.0e-3
-  lr_half_life: 80
+  lr: 5.0e-3
+  lr_half_life: 100

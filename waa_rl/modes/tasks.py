@@ -44,6 +44,7 @@ async def list_tasks(config: Config, directory: RunDirectory) -> None:
 async def _audit(config: Config, tasks: list[Task], entries: dict[str, dict[str, Any]]) -> None:
     async def audit(task: Task) -> None:
         entry = entries[task.id]
+        found: dict[str, Any]
         for _ in range(config.env.retries + 1):
             try:
                 async with pool.lease(None) as claim:

@@ -20,7 +20,8 @@ BATCHED_TYPES = (*QWEN_TYPES, "idefics3")
 def distinct(keys: Iterable[Hashable]) -> tuple[list[int], list[int]]:
     """Where each distinct key first stands, and for every key the number of its distinct one."""
     numbers: dict[Hashable, int] = {}
-    firsts, index = [], []
+    firsts: list[int] = []
+    index = []
     for position, key in enumerate(keys):
         if key not in numbers:
             numbers[key] = len(firsts)
@@ -136,7 +137,7 @@ class BatchedRunner(Runner):
             if not rows or not remaining:
                 return
             # Rows that have agreed so far stay one row.
-            pairs, source = torch.stack([source, tokens], dim=1)[going].unique(dim=0, return_inverse=True)
+            pairs, source = torch.unique(torch.stack([source, tokens], dim=1)[going], dim=0, return_inverse=True)
             kept, tokens = pairs[:, 0], pairs[:, 1:]
             if kept.tolist() != list(range(len(mask))):
                 output.cache.batch_select_indices(kept)

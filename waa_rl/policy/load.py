@@ -19,7 +19,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     """The policy as it starts the run in `run`, or as one of that run's checkpoints holds it."""
     settings, hardware, full = config.policy, config.hardware, config.sft.full
     device = _device(hardware)
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     adapter = (
         None if full else checkpoint or (find_adapter(settings.lora_checkpoint) if settings.lora_checkpoint else None)
     )

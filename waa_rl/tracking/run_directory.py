@@ -58,7 +58,7 @@ class RunDirectory:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if os.listdir(self.path) == [".lock"]:
+        if [entry.name for entry in self.path.iterdir()] == [".lock"]:
             (self.path / ".lock").unlink()
         os.close(self._lock)
 

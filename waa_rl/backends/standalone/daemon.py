@@ -54,7 +54,8 @@ class RolloutDaemon:
         if not tasks:
             raise UserError(f"No task is left to train on.\n{self._pool.refusals()}")
         round_number, place = divmod(index, len(tasks))
-        return tasks[np.random.default_rng([self.config.seed, _ORDER, round_number]).permutation(len(tasks))[place]]
+        order = np.random.default_rng([self.config.seed, _ORDER, round_number]).permutation(len(tasks))
+        return tasks[int(order[place])]
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:
         """Lease a desktop, play and score. Raises Fault if there is no true reward."""

@@ -77,7 +77,9 @@ class Demonstrations:
         rng, env = np.random.default_rng([seed, step]), self._config.env
         examples: list[Example] = []
         while len(examples) < size:
-            task = env.variant(self._tasks[rng.integers(len(self._tasks))], int(rng.integers(2**31)), held_out=False)
+            task = env.variant(
+                self._tasks[int(rng.integers(len(self._tasks)))], int(rng.integers(2**31)), held_out=False
+            )
             examples += _examples(task.instruction, env.demonstrate(task))
         return [examples[index] for index in rng.permutation(len(examples))[:size]]
 

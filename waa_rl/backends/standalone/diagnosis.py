@@ -55,4 +55,4 @@ def why_flat(groups: Sequence[Group]) -> str:
             "No episode earned any reward. Give the policy its first successes with mode=sft and pass the adapter "
             "as policy.lora_checkpoint, or choose easier tasks, or raise env.max_steps."
         )
-    return "Each task gave all its episodes the same reward. Raise policy.temperature or algo.group_size, or change the tasks."
+    return "Each task always earned the same. Raise policy.temperature or algo.group_size, or change the tasks."

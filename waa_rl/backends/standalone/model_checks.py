@@ -69,8 +69,9 @@ class ModelChecks:
                 problem = f"{reply.text[:200]!r} ({error})"
         if not valid:
             raise UserError(
-                f"None of {_SAMPLES} replies is an action in policy.dialect={policy.settings.dialect}, such as {problem}. "
-                "Choose the model's own dialect, raise policy.max_new_tokens, or teach the format with mode=sft."
+                f"None of {_SAMPLES} replies is an action in policy.dialect={policy.settings.dialect}, "
+                f"such as {problem}. Choose the model's own dialect, raise policy.max_new_tokens, "
+                "or teach the format with mode=sft."
             )
         blind = replace(query, prompt=replace(query.prompt, blank=True))
         with torch.no_grad():

@@ -23,10 +23,9 @@ _GRID = 8  # patches along a side of the embedded desktop
 
 def _pieces() -> list[str]:
     """Whole tokens for the embedded desktop's words and actions. Any other text falls back to bytes."""
-    names = layout.APPS + layout.TOOLS + layout.PLAIN_BUTTONS + layout.ASKING_BUTTONS + layout.ANSWERS
+    names: tuple[str, ...] = layout.APPS + layout.TOOLS + layout.PLAIN_BUTTONS + layout.ASKING_BUTTONS + layout.ANSWERS
     names += layout.MENU_ITEMS + layout.FILES + layout.OPTIONS + layout.SONGS
     verbs = ("press", "answer", "choose", "tick", "write", "play")
-    axes = ("x", ", y", ", end_x", ", end_y")
     return [
         *("Task: ", "Open", "View the file", "Delete the file", "Move the file"),
         *(f", {verb}" for verb in verbs),
@@ -34,7 +33,9 @@ def _pieces() -> list[str]:
         *(word for word in layout.WORDS if word.isascii()),
         *("CLICK(", "DOUBLE_CLICK(", "RIGHT_CLICK(", "DRAG(", "SCROLL(", 'TYPE(text="', 'KEY(key="'),
         *("WAIT()", "DONE()", "FAIL()", ', direction="down"', ', direction="up"', "ctrl+"),
-        *(f"{axis}=0.{tenth}" for axis in axes for tenth in range(10)),
+        # One token a point. With two, the model learns to guess y from the column that x chose, and stays there.
+        *(f"x=0.{x}, y=0.{y}" for x in range(10) for y in range(10)),
+        *(f", end_{axis}=0.{tenth}" for axis in "xy" for tenth in range(10)),
     ]
 
 

@@ -30,8 +30,15 @@ from waa_rl.policy.tiny.muon import Muon
 SETTINGS = PolicyConfig(max_pixels=layout.SIDE**2, pixel_multiple=32, history=0, describe_actions=False)
 _BATCH = 16
 _MOST_STEPS = 3000
-_GOOD_ENOUGH = 0.6
-_NAMES = ("", *layout.APPS, *layout.PLAIN_BUTTONS, *layout.ASKING_BUTTONS, *layout.ANSWERS)
+_CHANCE = {  # of clicking each widget by picking any of its kind on the screen
+    **dict.fromkeys(layout.APPS, 1 / 4),
+    **dict.fromkeys(layout.PLAIN_BUTTONS + layout.ASKING_BUTTONS, 1 / 3),
+    **dict.fromkeys(layout.ANSWERS, 1 / 2),
+}
+_NAMES = ("", *_CHANCE)
+# A skill's mastery runs from 0 at chance to 1 when perfect.
+_RESTS_AT = 0.4
+_ALL_REACH = 0.25
 _CELLS = layout.SIDE // layout.CELL
 
 
@@ -69,7 +76,10 @@ def _optimisers(model: Any, head: torch.nn.Module) -> list[torch.optim.Optimizer
         matrix = weight.ndim == 2 and "embed" not in name and "lm_head" not in name
         groups["patches" if "patch_embed" in name else "matrices" if matrix else "rest"].append(weight)
     # At the full rate the patch embedding grows until it drowns the position signal.
-    others = [{"params": groups["patches"], "lr": 6e-5}, {"params": [*groups["rest"], *head.parameters()]}]
+    others: list[dict[str, Any]] = [
+        {"params": groups["patches"], "lr": 6e-5},
+        {"params": [*groups["rest"], *head.parameters()]},
+    ]
     return [
         Muon(groups["matrices"], lr=3e-3),
         torch.optim.AdamW(others, lr=2e-3, weight_decay=0, fused=True),
@@ -88,9 +98,13 @@ def warm_start(seed: int = 0, progress: Callable[[float], None] = lambda _: None
     seen: list[torch.Tensor] = []
     hook = policy.base.model.visual.merger.register_forward_hook(lambda _, __, output: seen.append(output))
     lessons = _lessons(policy, random.Random(seed))
-    accuracy = dict.fromkeys(_NAMES[1:], 0.0)
+    accuracy = dict.fromkeys(_CHANCE, 0.0)
+
+    def mastery(skill: str) -> float:
+        return (accuracy[skill] - _CHANCE[skill]) / (1 - _CHANCE[skill])
+
     cells = torch.arange(_CELLS**2)
-    for step in range(_MOST_STEPS):
+    for _ in range(_MOST_STEPS):
         batch = list({lesson.query.image_key: lesson for lesson in islice(lessons, _BATCH)}.values())
         logits = runner.reply_logits([lesson.query for lesson in batch], [lesson.reply for lesson in batch])
         wanted = pad_sequence([torch.tensor(lesson.reply) for lesson in batch], batch_first=True, padding_value=-100)
@@ -98,22 +112,20 @@ def warm_start(seed: int = 0, progress: Callable[[float], None] = lambda _: None
         right = ((logits.argmax(-1) == wanted) | (wanted < 0)).all(1).tolist()
         for row, lesson in enumerate(batch):
             if lesson.skill:
-                accuracy[lesson.skill] += 0.04 * (right[row] - accuracy[lesson.skill])
-                if accuracy[lesson.skill] > _GOOD_ENOUGH:
-                    wanted[row, 1:3] = -100  # the two coordinates
+                accuracy[lesson.skill] += 0.05 * (right[row] - accuracy[lesson.skill])
+                if mastery(lesson.skill) > _RESTS_AT:
+                    wanted[row, 1] = -100  # the point
         names, rows, columns = head(seen.pop()).split([len(_NAMES), _CELLS, _CELLS], dim=1)
         place = cells.repeat(len(batch))
         sight = cross_entropy(names, torch.tensor([lesson.sight for lesson in batch]).flatten())
         sight = sight + cross_entropy(rows, place // _CELLS) + cross_entropy(columns, place % _CELLS)
-        (cross_entropy(logits.transpose(1, 2), wanted) + 0.3 * sight).backward()
+        (cross_entropy(logits.transpose(1, 2), wanted) + 0.3 * sight).backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(policy.model.parameters(), 1.0)
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()
-        progress(sum(min(value / _GOOD_ENOUGH, 1) for value in accuracy.values()) / len(accuracy))
-        if step % 50 == 0:
-            print(step, round(sight.item(), 3), {k: round(v, 2) for k, v in accuracy.items()}, flush=True)
-        if min(accuracy.values()) > 0.75 * _GOOD_ENOUGH:
+        progress(min(sum(accuracy.values()) / len(accuracy) / 0.65, 0.99))
+        if min(map(mastery, accuracy)) > _ALL_REACH:
             break
     hook.remove()
     return policy.model, processor

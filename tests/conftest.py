@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# One thread each, as the tests run two at a time; and wandb must reach for nothing outside.
+os.environ |= {
+    "OMP_NUM_THREADS": "1",
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_BASE_URL": "http://127.0.0.1:9",
+    "WANDB__STATS_COREWEAVE_METADATA_BASE_URL": "http://127.0.0.1:9",
+    **dict.fromkeys(("WANDB__DISABLE_STATS", "WANDB__DISABLE_META", "WANDB__DISABLE_MACHINE_INFO"), "true"),
+}
+for variable in ("WANDB_API_KEY", "WAA_RL_SCORER_TOKEN"):
+    os.environ.pop(variable, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """The workers share one cache, so the tiny model is warm-started once, by whichever asks first."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["WAA_RL_CACHE"] = os.environ.get("WAA_RL_TEST_CACHE", str(shared / "cache"))
+    os.environ["WAA_RL_LEASES"] = str(base / "leases")

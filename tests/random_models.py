@@ -1,0 +1,62 @@
+"""Small random models of the real classes, saved as ordinary transformers folders."""
+
+import torch
+import transformers as tf
+
+from waa_rl.policy.tiny.model import new_processor, token_settings
+
+TEXT = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+TEXT |= {"num_key_value_heads": 1, "initializer_range": 0.15}
+ROPE = {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]}
+VISION = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 48}
+VISION |= {"initializer_range": 0.15}
+
+
+def qwen(family, width=48):
+    tiny = new_processor()
+    patch = {"qwen2_5_vl": 14, "qwen3_vl": 16}[family]
+    parts = tf.Qwen2VLImageProcessor(patch_size=patch), tiny.tokenizer, tiny.video_processor
+    text = TEXT | {"vocab_size": len(tiny.tokenizer), "eos_token_id": tiny.tokenizer.eos_token_id, "bos_token_id": None}
+    text["intermediate_size"] = width
+    if family == "qwen2_5_vl":
+        vision = VISION | {"window_size": 56, "fullatt_block_indexes": [1]}
+        config = tf.Qwen2_5_VLConfig(
+            text_config=text | {"rope_parameters": dict(ROPE)}, vision_config=vision, **token_settings(tiny)
+        )
+        return tf.Qwen2_5_VLForConditionalGeneration(config), tf.Qwen2_5_VLProcessor(*parts, tiny.chat_template)
+    text |= {"head_dim": 24, "rope_parameters": ROPE | {"mrope_interleaved": True}}
+    vision = VISION | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
+    config = tf.Qwen3VLConfig(text_config=text, vision_config=vision, **token_settings(tiny))
+    return tf.Qwen3VLForConditionalGeneration(config), tf.Qwen3VLProcessor(*parts, tiny.chat_template)
+
+
+def llava():
+    """A family that waa_rl knows nothing about."""
+    tiny = new_processor()
+    images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
+    processor = tf.LlavaProcessor(
+        images,
+        tiny.tokenizer,
+        patch_size=8,
+        vision_feature_select_strategy="default",
+        chat_template=tiny.chat_template,
+        image_token=tiny.image_token,
+        num_additional_image_tokens=1,
+    )
+    vision = tf.CLIPVisionConfig(
+        hidden_size=32, intermediate_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=32, patch_size=8
+    )
+    text = tf.LlamaConfig(vocab_size=len(tiny.tokenizer), eos_token_id=tiny.tokenizer.eos_token_id, **TEXT)
+    config = tf.LlavaConfig(vision_config=vision, text_config=text, image_token_index=tiny.image_token_id)
+    return tf.LlavaForConditionalGeneration(config), processor
+
+
+def save_random(family, folder, seed=0, **options):
+    """Returns the overrides that load it."""
+    torch.manual_seed(seed)
+    model, processor = llava() if family == "llava" else qwen(family, **options)
+    model.generation_config.update(do_sample=True, top_k=2, repetition_penalty=1.5)  # which sampling must not obey
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    multiple = 28 if family == "qwen2_5_vl" else 32
+    return [f"policy.model={folder}", f"policy.pixel_multiple={multiple}", "policy.history=2"]

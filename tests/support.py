@@ -1,0 +1,89 @@
+"""Composing configs and running the product, in this process or as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import hydra
+import pytest
+from omegaconf import OmegaConf
+
+from waa_rl import modes
+from waa_rl.config import compose
+from waa_rl.config.parse import parse_config
+from waa_rl.modes.checks import check
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("WAA_RL_TEST_DATA", "not set"))
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="set WAA_RL_TEST_DATA (see docs/development.md)")
+SHORT = ("trainer.steps=2", "trainer.tasks_per_step=4", "trainer.eval_episodes=6")
+
+
+def config_of(*overrides):
+    compose.register()
+    with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
+        config = parse_config(OmegaConf.to_container(hydra.compose("config", list(overrides)), resolve=True))
+    check(config)
+    return config
+
+
+def run(folder, *overrides):
+    return modes.run(config_of(*overrides), Path(folder))
+
+
+def command(folder, *overrides):
+    return [sys.executable, str(ROOT / "main.py"), f"hydra.run.dir='{folder}'", *overrides]
+
+
+def cli(folder, *overrides, **options):
+    return subprocess.run(command(folder, *overrides), capture_output=True, text=True, timeout=900, **options)
+
+
+@contextmanager
+def started(folder, *overrides):
+    arguments = command(folder, *overrides)
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for(condition, process=None, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def serving(folder, *overrides, vms=1):
+    """`mode=serve` on free ports. Yields the override that points at it."""
+    free = '{server_url:"http://localhost:0",evaluate_url:"http://localhost:0"}'
+    with started(folder, "mode=serve", f"env.vms=[{','.join([free] * vms)}]", *overrides) as process:
+        wait_for((folder / "serve.json").exists, process)
+        yield vms_override(read(folder / "serve.json")["vms"])
+
+
+def vms_override(vms):
+    return "env.vms=[{}]".format(
+        ",".join('{{server_url:"{server_url}",evaluate_url:"{evaluate_url}"}}'.format(**vm) for vm in vms)
+    )
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def numbers(folder):
+    """A run's metrics, less its timings."""
+    return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in lines(folder / "metrics.jsonl")]

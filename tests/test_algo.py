@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+from support import DATA, needs_data, read
+
+from waa_rl.algo import GRPO, GiGPO, Rows
+from waa_rl.algo.state_keys import state_keys
+from waa_rl.envs.screens import same_state
+from waa_rl.episode import Observation
+
+
+def rows_of(*episodes, states=None, valid=None):
+    """Each episode is (turns, final reward)."""
+    episode = np.repeat(range(len(episodes)), [turns for turns, _ in episodes])
+    turn = np.concatenate([np.arange(turns) for turns, _ in episodes])
+    reward = np.concatenate([[0] * (turns - 1) + [final] for turns, final in episodes]).astype(float)
+    states = np.arange(len(turn)) if states is None else np.array(states)
+    return Rows(episode, turn, reward, states, np.array(valid or [True] * len(turn)))
+
+
+@needs_data
+@pytest.mark.parametrize("number", range(6))
+def test_matches_the_reference_implementation_on_shuffled_rows(number):
+    vectors = read(DATA / "gigpo_vectors.json")
+    case = vectors["cases"][number]
+    params = case["params"]
+    given, wanted = ({key: np.array(value) for key, value in case[part].items()} for part in ("inputs", "outputs"))
+    shared = {
+        "gamma": params["gamma"],
+        "normalise": params["mode"],
+        "invalid_penalty": params["invalid_action_penalty"],
+    }
+    gigpo = GiGPO(step_weight=params["step_advantage_w"], **shared)
+    for group in np.unique(given["group"]):
+        at = np.random.default_rng(number).permutation(np.flatnonzero(given["group"] == group))
+        states = np.unique(given["anchor"][at], return_inverse=True)[1]
+        rows = Rows(given["traj"][at], given["turn"][at], given["reward"][at], states, given["action_valid"][at])
+        found = {
+            "discounted_return": rows.returns(gigpo.gamma),
+            "episode_advantage": gigpo.episode_term(rows),
+            "step_advantage": gigpo.step_term(rows),
+            "advantage": gigpo.advantages(rows),
+        }
+        if not gigpo.invalid_penalty and len(set(rows.episode)) > 1:
+            found["episode_advantage_per_trajectory"] = GRPO(**shared).advantages(rows)
+        for name, values in found.items():
+            assert values.dtype == np.float64
+            np.testing.assert_allclose(values, wanted[name][at], rtol=0, atol=vectors["abs_tolerance"], err_msg=name)
+
+
+def test_grpo_counts_each_episode_once_whatever_its_length():
+    assert GRPO(normalise="mean_norm").advantages(rows_of((3, 1), (1, 0))).tolist() == [0.5, 0.5, 0.5, -0.5]
+
+
+def test_gigpo_by_hand():
+    rows = rows_of((2, 1), (2, 0), states=[0, 1, 0, 2])
+    found = GiGPO(normalise="mean_norm", gamma=0.5, step_weight=2).advantages(rows)
+    assert found.tolist() == [0.5 + 2 * 0.25, 0.5, -0.5 - 2 * 0.25, -0.5]
+    assert rows.shares_state().tolist() == [True, False, True, False]
+
+
+@pytest.mark.parametrize("algo", [GRPO(), GiGPO()])
+def test_equal_rewards_give_exactly_no_advantage(algo):
+    assert not algo.advantages(rows_of(*[(1, 0.95)] * 8, states=[0] * 8)).any()
+
+
+@pytest.mark.parametrize("algo", [GRPO(), GiGPO()])
+def test_an_invalid_turn_is_penalised_but_never_outweighs_success(algo):
+    assert algo.advantages(rows_of((1, 0), (1, 0), valid=[False, True]))[0] < 0
+    assert algo.advantages(rows_of((15, 1), (1, 0), valid=[False] * 14 + [True] * 2))[14] > 0
+
+
+def windows_screen(clock="09:41", caret=False, pointer=(900, 500), ticked=False, text="hello"):
+    image = Image.new("RGB", (1920, 1080), "white")
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(13)
+    draw.rectangle((300, 300, 312, 312), outline="black")
+    if ticked:
+        draw.line((302, 306, 305, 309, 310, 302), "black")
+    draw.text((400, 200), text, "black", font)
+    if caret:
+        draw.rectangle((500, 198, 501, 216), "black")
+    draw.text((1840, 1050), clock, "black", font)
+    x, y = pointer
+    draw.polygon([(x, y), (x + 12, y + 12), (x + 8, y + 20), (x, y + 19)], "white", "black")
+    return Observation(image, pointer=pointer, volatile=[(1440, 1032, 1920, 1080)])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"clock": "10:02"}, {"caret": True}, {"pointer": (1915, 1)}, {"clock": "1", "caret": True, "pointer": (5, 7)}],
+)
+def test_a_clock_caret_or_pointer_is_no_new_state(change):
+    assert windows_screen().digest != windows_screen(**change).digest
+    assert state_keys([windows_screen(), windows_screen(**change)]) == [0, 0]
+
+
+@pytest.mark.parametrize("change", [{"ticked": True}, {"text": "hello it"}, {"text": "hellp"}])
+def test_a_tick_or_a_word_is_a_new_state(change):
+    assert state_keys([windows_screen(), windows_screen(**change), windows_screen(clock="0")]) == [0, 1, 0]
+
+
+@pytest.mark.parametrize("pointer", [(306, 306), (301, 301), (311, 303)])
+def test_a_tick_is_seen_under_the_pointer_that_made_it(pointer):
+    assert not same_state(windows_screen(pointer=pointer), windows_screen(pointer=pointer, ticked=True))
+
+
+def test_screens_of_different_sizes_differ():
+    assert state_keys([Observation(Image.new("RGB", size)) for size in ((8, 4), (4, 8))]) == [0, 1]

@@ -1,0 +1,114 @@
+import subprocess
+import sys
+from itertools import product
+
+import pytest
+import yaml
+from support import ROOT, cli, config_of, read
+
+from waa_rl.config.parse import as_values, parse_config
+
+
+def options(group):
+    return sorted(path.stem for path in (ROOT / "conf" / group).glob("*.yaml"))
+
+
+@pytest.mark.parametrize("hardware", options("hardware"))
+def test_every_shipped_combination_composes(hardware):
+    groups = ("backend", "env", "algo", "policy", "launch")
+    for choices in product(*map(options, groups)):
+        config = config_of(f"hardware={hardware}", *map("=".join, zip(groups, choices, strict=True)))
+        assert config.hardware.name == hardware
+        assert type(config.env).__name__.lower() == f"{choices[1]}env"
+        assert type(config.algo).__name__.lower() == choices[2]
+        assert parse_config(as_values(config)) == config
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_experiment_composes_and_takes_effect(path):
+    values = as_values(config_of(f"experiments={path.stem}"))
+    for key, value in yaml.safe_load(path.read_text())["trainer"].items():
+        assert values["trainer"][key] == value
+
+
+def test_a_gpu_profile_changes_the_defaults_and_the_command_line_still_wins():
+    config = config_of("hardware=g5_xlarge")
+    assert (type(config.env).__name__, config.policy.dialect, config.trainer.lr) == ("WaaEnv", "qwen2_5_vl", 1e-5)
+    config = config_of("hardware=g5_xlarge", "env=sim", "policy=tiny", "trainer.steps=7")
+    assert (type(config.env).__name__, config.policy.model, config.trainer.steps) == ("SimEnv", "tiny", 7)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["trainer.step=3"], ["trainer.step=3", "Did you mean trainer.steps?"]),
+        (["+trainer.stpes=3"], ["trainer.stpes=3", "trainer.steps"]),
+        (["lr=3"], ["trainer.lr"]),
+        (["trainer.steps=abc"], ["trainer.steps=abc", "integer"]),
+        (["trainer.lr=nan"], ["trainer.lr=nan", "finite"]),
+        (["algo.group_size=1"], ["algo.group_size=1", "2"]),
+        (["algo=gprо"], ["algo=gpr"]),
+        (["algo=ppo"], ["algo=ppo", "gigpo, grpo"]),
+        (["mode=trian"], ["mode=trian", "'train'"]),
+        (["env.task_dir=x"], ["env.task_dir=x", "env=waa"]),
+        (["env.task_ids=press"], ["env.task_ids=[press]"]),
+        (["env.task_ids=[pres]"], ["'pres'", "Did you mean press?"]),
+        (["env.task_ids=[a"], ["env.task_ids=[a", "key=[a,b]"]),
+        (["env=waa", "env.server_url=localhost:5000"], ["env.server_url=localhost:5000", "http://"]),
+        (["env=waa", "env.evaluate_url=http://127.0.0.1:5000"], ["env.evaluate_url", "same server"]),
+        (["env=waa", "env.vms=[{server_url:'http://localhost:1'}]"], ["env.vms[0].evaluate_url", "missing"]),
+        (["env=waa", "env.restore_when=paid"], ["env.restore_command"]),
+        (["policy.dialect=qwen3"], ["policy.dialect=qwen3", "qwen3_vl"]),
+        (["policy.model=./nowhere"], ["policy.model=./nowhere", "no such folder"]),
+        (["policy.lora_checkpoint=nowhere"], ["policy.lora_checkpoint=nowhere", "not a folder"]),
+        (["backend.trainer_cls=no_such.Trainer"], ["backend.trainer_cls=no_such.Trainer", "PYTHONPATH"]),
+        (["mode=eval", "trainer.eval_episodes=0"], ["trainer.eval_episodes=0"]),
+        (["mode=serve", "env.server_url=http://vm.invalid:5000"], ["vm.invalid", "localhost"]),
+        (["seed=${nothing}"], ["nothing"]),
+        (["seed=1,2"], ["--multirun"]),
+    ],
+    ids=lambda value: value[-1],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing_behind(tmp_path, overrides, words):
+    done = cli(tmp_path / "run", *overrides)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: ") and "Traceback" not in done.stderr
+    assert all(word in done.stderr for word in words), done.stderr
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["trainer.steps=0"], ["hardware=a100", "dry_run=true"]])
+def test_help_errors_and_plans_import_nothing_heavy(tmp_path, arguments):
+    command = [sys.executable, "-X", "importtime", str(ROOT / "main.py"), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "hydra" in imported
+    assert not imported & {"torch", "transformers", "peft", "wandb"}
+
+
+def test_help_lists_the_modes_groups_and_experiments(tmp_path):
+    text = cli(tmp_path, "--help").stdout
+    assert all(word in text for word in ("validate", "g5_xlarge", "qwen3_vl_4b", "smoke", "hydra.run.dir"))
+
+
+def test_a_dry_run_writes_its_plan_and_needs_no_gpu_or_vm(tmp_path):
+    done = cli(tmp_path, "hardware=g5_xlarge", "dry_run=true", "trainer.tasks_per_step=2", "algo.group_size=3")
+    assert done.returncode == 0
+    assert "steps of 6 episodes" in done.stdout and "steps of 6 episodes" in (tmp_path / "plan.txt").read_text()
+    assert not (tmp_path / "summary.json").exists()
+
+
+def test_a_gpu_profile_without_a_gpu_says_so(tmp_path):
+    import torch
+
+    if torch.cuda.is_available():
+        pytest.skip("this machine has a GPU")
+    done = cli(tmp_path, "hardware=g5_xlarge", "env=sim")
+    assert "needs a CUDA GPU" in done.stderr and "Traceback" not in done.stderr
+    assert read(tmp_path / "summary.json")["status"] == "failed"
+
+
+def test_a_sweep_gives_each_job_its_directory(tmp_path):
+    sweep = ["-m", "algo=grpo,gigpo", "seed=1,2", "dry_run=true", f"hydra.sweep.dir={tmp_path}"]
+    subprocess.run([sys.executable, str(ROOT / "main.py"), *sweep], check=True, capture_output=True)
+    assert len({path.read_text() for path in tmp_path.glob("*/config.yaml")}) == 4

@@ -1,0 +1,26 @@
+import os
+import subprocess
+import sys
+
+from support import ROOT, read
+
+
+def test_the_wheel_trains_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT]  # by way of an sdist
+    subprocess.run(build, check=True, capture_output=True)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    site = tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel]
+    subprocess.run(install, check=True, capture_output=True)
+    (site / "waa_rl/_data/experiments/smoke.yaml").rename(site / "waa_rl/_data/experiments/only_in_the_wheel.yaml")
+
+    command = [site / "bin" / "waa-rl", "experiments=only_in_the_wheel"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True
+    )
+
+    assert done.returncode == 0, done.stderr
+    (run,) = (tmp_path / "outputs").iterdir()
+    assert read(run / "summary.json")["steps"] == 3
+    assert "Held-out success" in done.stdout and str(run) in done.stdout.splitlines()[-1]
+    assert (site / "waa_rl/envs/waa/scorer.py").is_file()

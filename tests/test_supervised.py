@@ -1,0 +1,90 @@
+import pytest
+from support import SHORT, config_of, numbers, read, run
+
+from waa_rl.actions import Click, Done, Type
+from waa_rl.backends.standalone.demonstrations import Demonstrations
+from waa_rl.envs.sim.env import SimEnv, sim_task
+from waa_rl.errors import UserError
+from waa_rl.tracking.episodes import read_records
+
+DEMO = """\
+instruction: Open Mail, écrivez
+steps:
+  - screenshot: shots\\one two.png
+    action: {type: click, x: 12, y: 38}
+  - screenshot: shots/one two.png
+    action: TYPE(text="héllo")
+  - screenshot: shots/one two.png
+    action: DONE()
+"""
+
+
+def demo_folder(folder, text=DEMO, encoding="utf-8"):
+    (folder / "first/shots").mkdir(parents=True)
+    (folder / "first/shots/one two.png").write_bytes(SimEnv().demonstrate(sim_task("press", 0))[0][0].png)
+    (folder / "first/demo.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    return "mode=sft", f"sft.data={folder}"
+
+
+def test_an_adapter_learns_from_the_expert_and_rl_continues_from_it(tmp_path):
+    run(tmp_path / "sft", "mode=sft", "trainer.steps=120", "trainer.eval_episodes=150", "trainer.eval_every=0")
+    taught = read(tmp_path / "sft/summary.json")
+    assert taught["eval_after"] > taught["eval_before"] + 0.1
+    run(tmp_path / "rl", *SHORT, "trainer.eval_episodes=150", f"policy.lora_checkpoint={tmp_path / 'sft'}")
+    assert read(tmp_path / "rl/summary.json")["eval_before"] == taught["eval_after"]
+
+
+def test_all_weights_train_resume_exactly_and_load_as_a_model(tmp_path):
+    settings = "mode=sft", "sft.full=true", "env.task_ids=[install]", "trainer.lr=1e-3", "trainer.eval_episodes=0"
+    run(tmp_path / "whole", *settings, "trainer.steps=12")
+    run(tmp_path / "halves", *settings, "trainer.steps=6")
+    run(tmp_path / "halves", *settings, "trainer.steps=12")
+    rows = numbers(tmp_path / "whole")
+    assert rows == numbers(tmp_path / "halves") and rows[-1]["train/loss"] < rows[0]["train/loss"] / 2
+    run(tmp_path / "rl", *SHORT, f"policy.model={tmp_path / 'whole/checkpoints/step_12'}")
+    assert read(tmp_path / "rl/summary.json")["status"] == "finished"
+
+
+def test_only_successful_training_episodes_are_imitated(tmp_path):
+    run(tmp_path / "rl", *SHORT, "record.groups_per_step=null")
+    records = list(read_records(tmp_path / "rl/episodes"))
+    wins = [record for record in records if record["reward"] == 1 and record["split"] == "train"]
+    settings = "mode=sft", f"sft.data={tmp_path / 'rl'}"
+    stored = Demonstrations(config_of(*settings), [], []).stored
+    assert 0 < len(wins) < len(records)
+    assert len(stored) == sum(turn["action"] is not None for record in wins for turn in record["turns"])
+    run(tmp_path / "sft", *settings, "trainer.steps=1", "trainer.eval_episodes=0")
+    assert numbers(tmp_path / "sft")[0]["train/grad_norm"] > 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_folder_made_by_hand_is_read(tmp_path, encoding):
+    stored = Demonstrations(config_of(*demo_folder(tmp_path, encoding=encoding)), [], []).stored
+    assert [example.action for example in stored] == [Click(12, 38), Type("héllo"), Done()]
+    assert (stored[2].instruction, stored[2].past) == ("Open Mail, écrivez", (Click(12, 38), Type("héllo")))
+
+
+def test_demonstrations_train_for_a_vm_without_contacting_one(tmp_path):
+    run(tmp_path / "run", *demo_folder(tmp_path / "demos"), "env=waa", "trainer.steps=15", "trainer.eval_episodes=0")
+    rows = numbers(tmp_path / "run")
+    assert rows[-1]["train/loss"] < rows[0]["train/loss"] * 0.8
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("x: 12", "x: 500", "step 1.*outside the 128x128"),
+        ("DONE()", "CLICK(x=812, y=440)", "step 3.*type: click"),
+        ("shots\\one two", "gone", "gone.png cannot be read"),
+        ("Open Mail,", "Open: Mail:", "line 1"),
+        ("instruction", "task", "needs an `instruction`"),
+    ],
+)
+def test_a_mistake_in_a_demonstration_names_its_place(tmp_path, old, new, words):
+    with pytest.raises(UserError, match=words):
+        Demonstrations(config_of(*demo_folder(tmp_path, DEMO.replace(old, new))), [], [])
+
+
+def test_an_env_without_an_expert_says_what_to_use(tmp_path):
+    with pytest.raises(UserError, match="no scripted expert"):
+        run(tmp_path, "mode=sft", "env=waa", "trainer.eval_episodes=0")
