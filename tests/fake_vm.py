@@ -76,12 +76,12 @@ def task_named(vm, task_id):
 
 
 async def play(pool, task, *texts):
-    async with pool.lease(task) as claim:
-        session = Session(claim.desktop, task, BUILDER, len(texts))
+    async with pool.lease(task) as slot:
+        session = Session(slot.desktop, task, BUILDER, len(texts))
         await session.start()
         for text in texts:
             episode = await session.advance(Reply(text))
-        return claim.accept(episode)
+        return slot.accept(episode)
 
 
 def solution(task_id):

@@ -39,6 +39,8 @@ def _outcome_recorded(directory: RunDirectory) -> Iterator[None]:
         yield
     except BaseException as error:
         interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError | SystemExit)
+        if directory.status == "finished":  # repeated, and stopped before it touched anything
+            raise
         if interrupted:
             directory.write_summary(status="interrupted")
         else:

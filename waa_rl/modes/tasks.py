@@ -47,15 +47,15 @@ async def _audit(config: Config, tasks: list[Task], entries: dict[str, dict[str,
         found: dict[str, Any]
         for _ in range(config.env.retries + 1):
             try:
-                async with pool.lease(None) as claim:
-                    score = await idle_score(claim.desktop, task)
+                async with pool.lease(None) as slot:
+                    score = await idle_score(slot.desktop, task)
             except Fault as fault:
                 found = {"verdict": "cannot be scored", "score": None, "fault": str(fault), "desktop": fault.desktop}
             else:
                 found = {
                     "verdict": "pays for nothing" if score else "clean",
                     "score": score,
-                    "desktop": claim.desktop.name,
+                    "desktop": slot.desktop.name,
                 }
                 break
         entry["audit"] = found

@@ -13,7 +13,7 @@ from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
 from waa_rl.errors import UserError
 from waa_rl.files import check_format, read_json, read_text, write_atomic, write_json
-from waa_rl.tracking.checkpoint_files import checkpoints
+from waa_rl.tracking.checkpoint_files import checkpoints, step_of
 
 FORMAT = 1
 
@@ -39,6 +39,10 @@ class RunDirectory:
     @property
     def started(self) -> bool:
         return bool(checkpoints(self.path))
+
+    @property
+    def status(self) -> str | None:
+        return self._summary.get("status")
 
     def __enter__(self) -> Self:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -76,6 +80,9 @@ class RunDirectory:
                 f"{self.path} holds a run with other settings:\n" + "\n".join(changes) + "\nRestore them to "
                 f"resume. To build on it, use another hydra.run.dir and policy.lora_checkpoint={self.path}"
             )
+        steps, reached = self._config.trainer.steps, step_of(checkpoints(self.path)[-1])
+        if steps < reached:
+            raise UserError(f"trainer.steps={steps}, but {self.path} is at step {reached}. Set it to that or more.")
         if (self.path / "summary.json").exists():
             self._summary = read_json(self.path / "summary.json")
 

@@ -15,7 +15,8 @@ class Dialect(ABC):
 
     def parse(self, reply: str, frame: Frame) -> Action:
         """The one action in a model's reply. Raises InvalidAction, and nothing else, for any other text."""
-        if reply.lstrip().startswith("<think>") or "</think>" in reply.partition("(")[0].partition("{")[0]:
+        # A chat template may have written the opening tag itself, so a closing one that starts a line counts too.
+        if reply.lstrip().startswith("<think>") or "\n</think>" in reply:
             _, closed, reply = reply.partition("</think>")
             if not closed:
                 raise InvalidAction("the reply ends inside its reasoning")

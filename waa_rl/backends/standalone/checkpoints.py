@@ -28,6 +28,7 @@ class State:
     faults: dict[str, int] = field(default_factory=dict)
     flat_steps: int = 0
     """How many steps in a row have had no group with differing rewards."""
+    flat_advice: str = ""
 
 
 def save_checkpoint(

@@ -59,15 +59,15 @@ class RolloutDaemon:
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:
         """Lease a desktop, play and score. Raises Fault if there is no true reward."""
-        async with self._pool.lease(task) as claim:
-            session = Session(claim.desktop, task, self._builder, self.config.env.max_steps)
+        async with self._pool.lease(task) as slot:
+            session = Session(slot.desktop, task, self._builder, self.config.env.max_steps)
             await session.start()
             while True:
                 query = Query(session.prompt, session.observation)
                 self.first_query = self.first_query or query
                 reply = await self.sampler.sample(query, (*seed, len(session.turns)), temperature)
                 if episode := await session.advance(reply):
-                    return claim.accept(episode)
+                    return slot.accept(episode)
 
     async def _run_group(self, task: Task, size: int, seed: Seed, temperature: float) -> Group:
         faults: list[Fault] = []

@@ -69,8 +69,6 @@ class Loop(ABC):
 
     async def run(self) -> None:
         steps, state = self.config.trainer.steps, self.state
-        if state.step > steps:
-            raise UserError(f"trainer.steps={steps}, but this run is at step {state.step}. Set it to that or more.")
         logged = self._directory.rewind_metrics(state.step)
         with ExitStack() as stack:
             stack.enter_context(cancel_on_signal())

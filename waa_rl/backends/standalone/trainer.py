@@ -29,7 +29,6 @@ class Trainer(Loop):
     """Subclass it, override `advantages`, `loss` or `metrics`, and name the class in `backend.trainer_cls`."""
 
     _groups: AsyncGenerator[Group, None]
-    _advice = ""
 
     def advantages(self, group: Group, rows: Rows) -> Floats:
         """One number for each of `group.turns`. Called only for groups of two or more scored episodes."""
@@ -55,7 +54,7 @@ class Trainer(Loop):
         if limit and self.state.flat_steps >= limit and self.state.row["train/success"] != 1:
             raise UserError(
                 f"Every group has been flat for {self.state.flat_steps} steps, so the rewards teach nothing. "
-                f"{self._advice} To go on regardless, set trainer.stop_after_flat=0."
+                f"{self.state.flat_advice} To go on regardless, set trainer.stop_after_flat=0."
             )
         started = time.monotonic()
         groups = [await anext(self._groups) for _ in range(self.config.trainer.tasks_per_step)]
@@ -142,7 +141,7 @@ class Trainer(Loop):
         state = self.state
         state.flat_steps = state.flat_steps + 1 if all(group.flat for group in groups) else 0
         if state.flat_steps:
-            self._advice = why_flat(groups)
+            self.state.flat_advice = why_flat(groups)
         if (
             state.flat_steps == _WARN_AFTER_FLAT
             or state.flat_steps == state.step == self.config.trainer.steps < _WARN_AFTER_FLAT
@@ -150,7 +149,7 @@ class Trainer(Loop):
             log.warning(
                 "Every group was flat in the last %d step(s), so the rewards taught nothing. %s",
                 state.flat_steps,
-                self._advice,
+                self.state.flat_advice,
             )
 
 

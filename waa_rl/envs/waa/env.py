@@ -17,7 +17,7 @@ from waa_rl.errors import UserError
 
 # Stock tasks that need no internet, that both scorers can reward, and whose success should not survive
 # a reset: what they ask for lives in an open window, or among the Downloads that a reset clears.
-_STARTER = {
+STARTER_TASKS = {
     "train": [
         "2b0c0844-bd4f-42ba-a25e-afb4267d51e2-WOS",  # open Documents in File Explorer
         "3544ac9a-6aee-4a0b-a203-bc7b59b272b6-WOS",  # save a Paint image to Downloads
@@ -75,7 +75,7 @@ class WaaEnv(WaaSettings):
         return replace(tasks, warnings=tasks.warnings + more)
 
     async def _from_scorer(self, desktop: WaaDesktop, probe: dict[str, Any]) -> TaskSet:
-        starter = probe.get("starter_tasks") or _STARTER
+        starter = probe.get("starter_tasks") or STARTER_TASKS
         held_out = self.eval_task_ids or ([] if self.task_ids else starter["held_out"])
         train = self.task_ids or [task_id for task_id in starter["train"] if task_id not in held_out]
         ids = dict.fromkeys([*train, *held_out])

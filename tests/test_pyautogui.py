@@ -1,0 +1,126 @@
+"""Our commands, through the real pyautogui, into a real window."""
+
+import ast
+import json
+import os
+import shutil
+import string
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from test_actions import typeable
+
+from waa_rl.actions import types as a
+from waa_rl.actions.keys import KEY_NAMES
+from waa_rl.envs.waa.commands import command
+
+SIZE = 800, 600
+SHIFT, CONTROL, ALT = 1, 4, 8
+
+
+@pytest.fixture(scope="module")
+def window(tmp_path_factory):
+    if not (shutil.which("Xvfb") and shutil.which("xclip") and find_spec("_tkinter")):
+        assert not os.environ.get("CI"), "CI must run these tests"
+        pytest.skip("needs Xvfb, xclip and tkinter")
+    authority = tmp_path_factory.mktemp("x") / "authority"
+    authority.touch()
+    screen = ["Xvfb", "-displayfd", "1", "-screen", "0", "800x600x24", "-nolisten", "tcp"]
+    with subprocess.Popen(screen, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        environment = os.environ | {"DISPLAY": f":{server.stdout.readline().strip()}", "XAUTHORITY": str(authority)}
+        environment |= {"LC_ALL": "C.UTF-8", "XDG_SESSION_TYPE": "x11"}
+        arguments = [sys.executable, Path(__file__).with_name("recording_window.py")]
+        with subprocess.Popen(
+            arguments, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as guest:
+
+            def send(action):
+                source = action if isinstance(action, str) else command(action, SIZE, SIZE)
+                print(json.dumps(source), file=guest.stdin, flush=True)
+                return json.loads(
+                    next(line for line in guest.stdout if line.startswith("reply ")).removeprefix("reply ")
+                )
+
+            yield send
+            guest.kill()
+        server.terminate()
+
+
+def mouse(reply):
+    assert reply["error"] is None
+    return [(e["kind"], e["button"], *e["at"]) for e in reply["events"] if e["kind"] in ("down", "double", "up")]
+
+
+def test_clicks(window):
+    assert mouse(window(a.Click(40, 50))) == [("down", 1, 40, 50), ("up", 1, 40, 50)]
+    assert mouse(window(a.RightClick(41, 51))) == [("down", 3, 41, 51), ("up", 3, 41, 51)]
+    assert [event[0] for event in mouse(window(a.DoubleClick(300, 52)))] == ["down", "up", "double", "up"]
+
+
+def test_a_drag_moves_with_the_button_held(window):
+    reply = window(a.Drag(100, 120, 500, 320))
+    assert mouse(reply) == [("down", 1, 100, 120), ("up", 1, 500, 320)]
+    assert len({tuple(event["at"]) for event in reply["events"] if event["kind"] == "drag"}) > 3
+
+
+@pytest.mark.parametrize(
+    ("direction", "button", "shift"), [("up", 4, 0), ("down", 5, 0), ("left", 4, SHIFT), ("right", 5, SHIFT)]
+)
+def test_scrolling_happens_at_its_point_in_windows_wheel_units(window, direction, button, shift):
+    # X11 sends one event for each unit; Windows adds 120 of them up to a notch.
+    events = [e for e in window(a.Scroll(200, 210, direction, 2))["events"] if e["kind"] in ("down", "double")]
+    assert [(e["button"], e["at"], e["state"] & SHIFT) for e in events] == [(button, [200, 210], shift)] * 240
+
+
+@pytest.mark.parametrize(
+    ("corner", "near"), [((0, 0), [1, 1]), ((799, 0), [798, 1]), ((0, 599), [1, 598]), ((799, 599), [798, 598])]
+)
+def test_the_pointer_stays_off_the_corners_and_the_fail_safe_is_off(window, corner, near):
+    trapped = window(f"import pyautogui; pyautogui.FAILSAFE = True; pyautogui.moveTo{corner}; pyautogui.click()")
+    assert "FailSafe" in trapped["error"]
+    reply = window(a.Click(*corner))
+    assert mouse(reply)[0] == ("down", 1, *near) and reply["pointer"] == near
+
+
+def test_chords(window):
+    def last_key(*keys):
+        event = window(a.Key(keys))["events"][-1]
+        return event["key"], event["state"]
+
+    assert last_key("Control", "Shift", "s") == ("S", CONTROL | SHIFT)
+    assert last_key("alt", "F5") == ("F5", ALT)
+    assert last_key("Page_Down") == ("Next", 0)  # and so no modifier was left down
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        string.ascii_letters + string.digits + string.punctuation.replace("<", ""),  # X11's keymap gives > for <
+        "two\nlines\tand C:\\new\\table",
+        '\'); raise SystemExit #""" {0} %s',
+        "café — 안녕\nплюс <b>\tend",
+    ],
+)
+def test_text_arrives_as_it_was_written(window, text):
+    reply = window(a.Type(text))
+    assert (reply["error"], reply["text"]) == (None, text)
+
+
+def test_pyautogui_knows_every_key_that_we_accept(window):
+    assert window(f"import pyautogui; assert {set(KEY_NAMES)!r} <= set(pyautogui.KEY_NAMES)")["error"] is None
+
+
+@given(text=typeable)
+def test_model_text_only_ever_enters_a_command_as_a_literal(text):
+    source = command(a.Type(text), SIZE, SIZE)
+    calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    names = [ast.unparse(call.func) for call in calls]
+    assert source.isascii() and set(names) <= {"pyautogui.write", "pyperclip.copy", "pyautogui.hotkey", "time.sleep"}
+    assert (
+        "".join(call.args[0].value for call, name in zip(calls, names, strict=True) if name[-4:] in ("rite", "copy"))
+        == text
+    )

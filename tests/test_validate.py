@@ -1,0 +1,77 @@
+"""Each phase of `mode=validate` passes when it should, and really fails when it should."""
+
+import pytest
+from fake_vm import QUICK, FakeVm
+from random_models import save_random
+from support import read, run
+
+from waa_rl.backends.standalone import Trainer
+from waa_rl.errors import UserError
+
+
+class Frozen(Trainer):
+    def loss(self, batch):
+        return batch.logprobs * 0
+
+
+class Drifting(Trainer):
+    """Its weights go on changing after the last checkpoint."""
+
+    async def run(self):
+        await super().run()
+        next(iter(self.policy.trainable().values())).data.add_(1)
+
+
+def phases(folder):
+    return [phase["passed"] for phase in read(folder / "validate.json")["phases"]]
+
+
+def test_it_passes_on_the_embedded_desktop_with_no_vm(tmp_path, capsys):
+    run(tmp_path, "mode=validate")
+    assert phases(tmp_path) == [True] * 5
+    assert "Estimate for the configured run" in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_it_passes_over_http_and_its_estimate_follows_the_run(tmp_path):
+    with FakeVm() as vm:
+        run(tmp_path / "whole", "mode=validate", *QUICK, vm.override)
+        run(tmp_path / "long", "mode=validate", *QUICK, vm.override, "validate.phase=2", "trainer.steps=32000")
+    assert (phases(tmp_path / "whole"), phases(tmp_path / "long")) == ([True] * 5, [True] * 2)
+    hours = [read(tmp_path / name / "validate.json")["estimated_hours"] for name in ("whole", "long")]
+    assert 0 < 10 * hours[0] < hours[1]
+    assert (tmp_path / "long/first_screen_0.png").is_file() and not (tmp_path / "long/validate").exists()
+
+
+@pytest.mark.parametrize(
+    ("server", "route", "reply", "phase", "words"),
+    [
+        ("scorer", "/probe", None, 1, "NAT"),
+        ("guest", "/screenshot", (200, b"x" * 200), 1, "not a whole PNG"),
+        ("scorer", "/evaluate", (500, {"error": "no such getter"}), 2, "no such getter.*audit"),
+        ("scorer", "/evaluate", (200, {"score": 1}), 2, "though nothing was done"),
+        ("guest", "/execute_windows", (500, {"message": "no pyautogui"}), 2, "no pyautogui"),
+    ],
+)
+def test_a_broken_vm_fails_its_phase(tmp_path, server, route, reply, phase, words):
+    with FakeVm() as vm, pytest.raises(UserError, match=rf"(?s)Phase {phase}.*FAILED after.*{words}"):
+        getattr(vm, server)[route] = reply
+        run(tmp_path, "mode=validate", *QUICK, vm.override, "env.task_ids=[press-1]")
+    assert phases(tmp_path) == [True] * (phase - 1) + [False]
+
+
+def test_a_model_that_writes_no_action_fails_inference(tmp_path):
+    with pytest.raises(UserError, match=r"(?s)Phase 3.*policy\.dialect"):
+        run(tmp_path / "run", "mode=validate", *save_random("qwen3_vl", tmp_path / "model"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("policy.blank_screen=true", "Phase 3.*screenshot does not affect"),
+        ("backend.trainer_cls=test_validate.Frozen", "Phase 4.*did not move"),
+        ("backend.trainer_cls=test_validate.Drifting", "Phase 5.*did not bring its weights back"),
+    ],
+)
+def test_a_broken_trainer_fails_its_phase(tmp_path, setting, words):
+    with pytest.raises(UserError, match=words):
+        run(tmp_path, "mode=validate", setting)

@@ -1,0 +1,166 @@
+"""One desktop's health: its faults, rests and restores, and the tasks that it can no longer be given."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+
+from waa_rl.envs.base import Desktop, Env
+from waa_rl.envs.leaks import LeakWatch, idle_score
+from waa_rl.envs.lease import Lease
+from waa_rl.episode import Episode, Fault, Task
+from waa_rl.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_TASK_CAUSES = ("setup", "score")
+"""Faults for which a broken task is as likely to blame as a broken desktop."""
+
+
+class Slot:
+    """The pool calls its coroutines only while it keeps the desktop from episodes."""
+
+    def __init__(self, desktop: Desktop, env: Env) -> None:
+        self.desktop = desktop
+        self.lease = Lease(desktop.lease_keys)
+        self.in_use = False
+        self.resting = False
+        self.last_fault = ""
+        self._env = env
+        self._watch = LeakWatch(env.leak_check_every)
+        self._failed: list[str] = []  # the tasks of the faults since its last scored episode
+        self._task_faults: Counter[str] = Counter()  # since each task was last scored here
+        self._broken: dict[str, str] = {}
+        self._dirty = False  # a restore is owed
+        self._down_since: float | None = None
+        self._rests = 0
+
+    @property
+    def refused(self) -> dict[str, str]:
+        """The tasks that are no longer run here, with the reason."""
+        leaking = self._watch.leaking if self._env.on_leak == "drop" else ()
+        return self._broken | dict.fromkeys(leaking, "it pays for doing nothing; set env.restore_command")
+
+    @property
+    def given_up(self) -> bool:
+        down = self._down_since
+        return self.resting and down is not None and time.monotonic() - down >= self._env.give_up_seconds
+
+    async def prepare(self, task: Task) -> None:
+        """Make sure, when that is due, that the task does not pay here for nothing."""
+        if not (self._env.leaks and self._watch.control_due(task)):
+            return
+        self._watch.record_control(task, await idle_score(self.desktop, task))
+        if task.id in self._watch.leaking and await self._restore():
+            log.warning("%s paid for doing nothing on %s, which has been restored.", task.id, self.desktop.name)
+            self._watch.record_control(task, await idle_score(self.desktop, task))
+        self._judge_leak(task)
+
+    def accept(self, episode: Episode) -> Episode:
+        """Every scored episode passes through here, which may still find its reward false."""
+        task = episode.task
+        self._dirty |= self._env.restore_when == "paid" and episode.reward > 0
+        if self._env.leaks and task.id not in self._watch.leaking:
+            self._watch.record_episode(episode)
+            self._judge_leak(task)
+        return episode
+
+    def _judge_leak(self, task: Task) -> None:
+        if task.id not in self._watch.leaking:
+            return
+        drop = self._env.on_leak == "drop"
+        log.warning(
+            "%s pays for doing nothing on %s: a reset restores no disk, so earlier work may still be there. "
+            "%s Set env.restore_command, or leave the task out.",
+            task.id,
+            self.desktop.name,
+            "It is no longer run on that desktop." if drop else "Its rewards there cannot be trusted.",
+        )
+        if drop:
+            raise Fault("leak", f"{task.id} pays for doing nothing")
+
+    def worked(self, task: Task | None) -> bool:
+        """Note a lease that ended well. True if `tend` must run before the next one."""
+        self._failed.clear()
+        self._task_faults.pop(task.id if task else "", None)
+        self._down_since, self._rests = None, 0
+        self._dirty |= self._env.restore_when == "always"
+        return self._dirty
+
+    async def failed(self, task: Task | None, fault: Fault) -> None:
+        self._dirty |= self._env.restore_when != "needed"  # nobody knows what the lost episode changed
+        if fault.cause != "leak":
+            self.last_fault = str(fault)
+            self._failed.append(task.id if task else "")
+            if not await self._answers():
+                return await self.rest()
+            if task and fault.cause in _TASK_CAUSES:
+                self._task_faults[task.id] += 1
+                if self._task_faults[task.id] == 2 * self._env.rest_after_faults:
+                    self._broken[task.id] = str(fault)
+                    self._failed.clear()
+                    log.warning("%s keeps failing on %s, and is no longer run there.", task.id, self.desktop.name)
+            blamed = fault.cause not in _TASK_CAUSES or len(set(self._failed)) > 1
+            if blamed and len(self._failed) >= self._env.rest_after_faults:
+                return await self.rest()
+        return await self.tend()
+
+    async def tend(self) -> None:
+        if not await self._clean():
+            await self.rest()
+
+    async def rest(self, *, revive: bool = True) -> None:
+        """Probe until the desktop answers. One that answers and then fails again rests longer each time."""
+        log.warning("%s is out of use until it recovers (%s)", self.desktop.name, self.last_fault)
+        self.resting, self._down_since = True, self._down_since or time.monotonic()
+        failures = len(self._failed)
+        while True:
+            if revive and failures >= self._env.rest_after_faults:
+                revive = False
+                await self._revive()
+            await asyncio.sleep(self._env.probe_seconds * 2 ** min(self._rests, 5))
+            if await self._answers() and await self._clean():
+                break
+            failures += 1
+        self.resting = False
+        self._rests += 1
+        log.info("%s is back in use.", self.desktop.name)
+
+    async def _answers(self) -> bool:
+        try:
+            await self.desktop.probe()
+        except (Fault, UserError) as error:
+            self.last_fault = str(error)
+            return False
+        return True
+
+    async def _clean(self) -> bool:
+        """Pay a restore that is owed. False if it fails."""
+        try:
+            if self._dirty:
+                await self._restore()
+        except Fault as fault:
+            self.last_fault = str(fault)
+        return not self._dirty
+
+    async def _restore(self) -> bool:
+        """Restore the desktop and wait until it answers. False if the user has given no way to."""
+        self._dirty = True
+        if restored := await self.desktop.restore():
+            self._watch.restored()
+            deadline = time.monotonic() + self._env.give_up_seconds
+            while not await self._answers():
+                if time.monotonic() > deadline:
+                    raise Fault("restore", f"it did not come back after its restore ({self.last_fault})")
+                await asyncio.sleep(self._env.probe_seconds)
+        self._dirty = False
+        return restored
+
+    async def _revive(self) -> None:
+        self.resting = False  # nobody gives up on it while its command runs
+        try:
+            if (await self.desktop.reboot() or await self._restore()) and not self._rests:
+                self._down_since = time.monotonic()  # the first time, it gets the whole allowance to come up
+        except Fault as fault:
+            log.warning("%s: %s", self.desktop.name, fault.message)
+        self.resting = True
