@@ -8,7 +8,8 @@ policy:
   history: 0
   describe_actions: false
   max_new_tokens: 12
+  temperature: 1.2
 
 trainer:
-  lr: 5.0e-3
-  lr_half_life: 100
+  lr: 4.0e-3
+  lr_half_life: 60

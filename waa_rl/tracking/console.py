@@ -27,6 +27,7 @@ class _Handler(logging.Handler):
 
 
 def log_to_console() -> None:
+    logging.getLogger().setLevel(logging.WARNING)  # Hydra sets INFO, at which httpx reports every request
     logger = logging.getLogger("waa_rl")
     logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(logging.INFO)

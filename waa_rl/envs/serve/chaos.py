@@ -17,9 +17,12 @@ class Chaos:
         self._mishap: Mishap | None = None
         self._countdown = 0
         self._repeats = 0
+        self.strikes = 0
+        """In this episode."""
 
     def strike(self, path: str) -> Mishap | None:
         if path == "/setup":
+            self.strikes = 0
             hit = self._rng.random() < self._share
             self._mishap = self._rng.choice(get_args(Mishap)) if hit else None
             self._countdown = self._rng.randrange(3 if self._mishap == "cut_png" else 9)
@@ -34,4 +37,5 @@ class Chaos:
         if self._countdown >= 0 and path != "/evaluate":  # scoring is an episode's last chance to be hit
             return None
         self._repeats -= 1
+        self.strikes += 1
         return self._mishap

@@ -123,7 +123,7 @@ class ServedVm:
             time.sleep(self._latency)
         with self._state:
             mishap = self._chaos.strike(request.path)
-            if mishap:
+            if mishap and self._chaos.strikes == 1:
                 self._report("chaos", mishap=mishap, route=request.path)
             if mishap == "restart":
                 self._machine.boot()

@@ -2,14 +2,15 @@
 
 RL needs some successes to begin, and has nothing to show if there are no failures. Imitation moves from
 chance to perfect within a few dozen steps, at another moment for each skill, so no step count is safe.
-Instead each skill is left out of the lessons while the model gets it right often enough.
+Instead each skill is left out of the lessons while the model gets it right often enough, and the lessons
+end as soon as it passes enough of an exam.
 """
 
 import random
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -21,7 +22,6 @@ from waa_rl.config.schema import HardwareConfig, PolicyConfig
 from waa_rl.envs.sim import layout
 from waa_rl.envs.sim.env import Screen
 from waa_rl.envs.sim.families import DEFAULT_FAMILIES, FIRST_TRAINING_LAYOUT, problem
-from waa_rl.policy.batched import BatchedRunner
 from waa_rl.policy.policy import Policy
 from waa_rl.policy.runner import Query
 from waa_rl.policy.tiny.model import new_model, new_processor
@@ -29,16 +29,18 @@ from waa_rl.policy.tiny.muon import Muon
 
 SETTINGS = PolicyConfig(max_pixels=layout.SIDE**2, pixel_multiple=32, history=0, describe_actions=False)
 _BATCH = 16
-_MOST_STEPS = 3000
+_USUAL_STEPS, _MOST_STEPS = 600, 3000
+_IGNORE = -100
 _CHANCE = {  # of clicking each widget by picking any of its kind on the screen
     **dict.fromkeys(layout.APPS, 1 / 4),
     **dict.fromkeys(layout.PLAIN_BUTTONS + layout.ASKING_BUTTONS, 1 / 3),
     **dict.fromkeys(layout.ANSWERS, 1 / 2),
 }
 _NAMES = ("", *_CHANCE)
-# A skill's mastery runs from 0 at chance to 1 when perfect.
-_RESTS_AT = 0.4
-_ALL_REACH = 0.25
+_RESTS_AT = 0.4  # of the way from chance to perfect
+_ENOUGH = 0.36  # the share of the exam that ends the warm start
+_EXAM = 150
+_EXAM_FROM = 0.42  # the running share of right clicks; below it the exam is not worth its time
 _CELLS = layout.SIDE // layout.CELL
 
 
@@ -52,12 +54,12 @@ class _Lesson:
     """For each image token, the number of the widget's name under it."""
 
 
-def _lessons(policy: Policy, rng: random.Random) -> Iterator[_Lesson]:
-    """The expert's turns, on fresh training layouts."""
+def _demonstrations(policy: Policy, rng: random.Random) -> Iterator[list[_Lesson]]:
+    """The expert's episodes, on fresh training layouts."""
     size = layout.SIDE, layout.SIDE
     while True:
         task = problem(rng.choice(DEFAULT_FAMILIES), FIRST_TRAINING_LAYOUT + rng.randrange(2**31))
-        screen = Screen(task, size)
+        screen, lessons = Screen(task, size), []
         for action in task.expert(screen.world):
             sight, skill = [0] * _CELLS**2, ""
             for widget in screen.world.widgets():
@@ -66,8 +68,36 @@ def _lessons(policy: Policy, rng: random.Random) -> Iterator[_Lesson]:
                     sight[y // layout.CELL * _CELLS + x // layout.CELL] = _NAMES.index(widget.name)
                     skill = widget.name if action == Click(x, y) else skill
             query = Query(policy.builder.build(task.instruction, [], size), screen.observe())
-            yield _Lesson(query, policy.tokens_of(policy.builder.render(action, size)), skill, sight)
+            lessons.append(_Lesson(query, policy.tokens_of(policy.builder.render(action, size)), skill, sight))
             screen.apply(action)
+        yield lessons
+
+
+def _attempt(policy: Policy, lessons: list[_Lesson]) -> tuple[torch.Tensor, torch.Tensor, list[bool]]:
+    """The logits, the wanted tokens, and whether each greedy reply is the expert's."""
+    logits = policy.runner.reply_logits([lesson.query for lesson in lessons], [lesson.reply for lesson in lessons])
+    wanted = pad_sequence([torch.tensor(lesson.reply) for lesson in lessons], batch_first=True, padding_value=_IGNORE)
+    return logits, wanted, ((logits.argmax(-1) == wanted) | (wanted == _IGNORE)).all(1).tolist()
+
+
+@torch.no_grad()
+def _exam_score(policy: Policy, exam: list[list[_Lesson]]) -> float:
+    """The share of episodes in which every click is right."""
+    remaining, passed = exam, 0
+    while remaining:
+        right = _attempt(policy, [lessons[0] for lessons in remaining])[2]
+        remaining = [lessons[1:] for lessons, was_right in zip(remaining, right, strict=True) if was_right]
+        passed += sum(not lessons[0].skill for lessons in remaining)
+        remaining = [lessons for lessons in remaining if lessons[0].skill]
+    return passed / len(exam)
+
+
+def _sight_loss(guesses: torch.Tensor, lessons: list[_Lesson]) -> torch.Tensor:
+    """How badly each image token names its widget, row and column."""
+    names, rows, columns = guesses.split([len(_NAMES), _CELLS, _CELLS], dim=1)
+    place = torch.arange(_CELLS**2).repeat(len(lessons))
+    loss = cross_entropy(names, torch.tensor([lesson.sight for lesson in lessons]).flatten())
+    return loss + cross_entropy(rows, place // _CELLS) + cross_entropy(columns, place % _CELLS)
 
 
 def _optimisers(model: Any, head: torch.nn.Module) -> list[torch.optim.Optimizer]:
@@ -87,45 +117,34 @@ def _optimisers(model: Any, head: torch.nn.Module) -> list[torch.optim.Optimizer
 
 
 def warm_start(seed: int = 0, progress: Callable[[float], None] = lambda _: None) -> tuple[Any, Any]:
-    """The model and its processor. `progress` is told how far it has come, 0 to 1."""
+    """The model and its processor. `progress` is told roughly how far it has come, 0 to 1."""
     torch.manual_seed(seed)
     processor = new_processor()
     policy = Policy(new_model(processor), processor, SETTINGS, HardwareConfig())
-    runner = policy.runner
-    assert isinstance(runner, BatchedRunner)
     head = torch.nn.Linear(policy.base.config.text_config.hidden_size, len(_NAMES) + 2 * _CELLS)
     optimisers = _optimisers(policy.model, head)
-    seen: list[torch.Tensor] = []
+    seen: deque[torch.Tensor] = deque(maxlen=1)
     hook = policy.base.model.visual.merger.register_forward_hook(lambda _, __, output: seen.append(output))
-    lessons = _lessons(policy, random.Random(seed))
-    accuracy = dict.fromkeys(_CHANCE, 0.0)
-
-    def mastery(skill: str) -> float:
-        return (accuracy[skill] - _CHANCE[skill]) / (1 - _CHANCE[skill])
-
-    cells = torch.arange(_CELLS**2)
-    for _ in range(_MOST_STEPS):
+    demonstrations = _demonstrations(policy, random.Random(seed))
+    exam, lessons = list(islice(demonstrations, _EXAM)), chain.from_iterable(demonstrations)
+    accuracy, overall = dict.fromkeys(_CHANCE, 0.0), 0.0
+    for step in range(_MOST_STEPS):
         batch = list({lesson.query.image_key: lesson for lesson in islice(lessons, _BATCH)}.values())
-        logits = runner.reply_logits([lesson.query for lesson in batch], [lesson.reply for lesson in batch])
-        wanted = pad_sequence([torch.tensor(lesson.reply) for lesson in batch], batch_first=True, padding_value=-100)
-        # Every lesson is new, so the accuracy on it before the update is an unbiased one.
-        right = ((logits.argmax(-1) == wanted) | (wanted < 0)).all(1).tolist()
+        logits, wanted, right = _attempt(policy, batch)
         for row, lesson in enumerate(batch):
-            if lesson.skill:
+            if lesson.skill:  # every lesson is new, so these running means are not flattered by memory
                 accuracy[lesson.skill] += 0.05 * (right[row] - accuracy[lesson.skill])
-                if mastery(lesson.skill) > _RESTS_AT:
-                    wanted[row, 1] = -100  # the point
-        names, rows, columns = head(seen.pop()).split([len(_NAMES), _CELLS, _CELLS], dim=1)
-        place = cells.repeat(len(batch))
-        sight = cross_entropy(names, torch.tensor([lesson.sight for lesson in batch]).flatten())
-        sight = sight + cross_entropy(rows, place // _CELLS) + cross_entropy(columns, place % _CELLS)
-        (cross_entropy(logits.transpose(1, 2), wanted) + 0.3 * sight).backward()  # type: ignore[no-untyped-call]
+                overall += 0.01 * (right[row] - overall)
+                if accuracy[lesson.skill] > _CHANCE[lesson.skill] + _RESTS_AT * (1 - _CHANCE[lesson.skill]):
+                    wanted[row, 1] = _IGNORE  # the point
+        loss = cross_entropy(logits.transpose(1, 2), wanted) + 0.3 * _sight_loss(head(seen[0]), batch)
+        loss.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(policy.model.parameters(), 1.0)
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()
-        progress(min(sum(accuracy.values()) / len(accuracy) / 0.65, 0.99))
-        if min(map(mastery, accuracy)) > _ALL_REACH:
+        progress(min(step / _USUAL_STEPS, 0.99))
+        if overall > _EXAM_FROM and step % 5 == 0 and _exam_score(policy, exam) >= _ENOUGH:
             break
     hook.remove()
     return policy.model, processor
