@@ -7,10 +7,10 @@ env:
   _target_: waa_rl.envs.sim.SimEnv
 
 trainer:
-  steps: 200
+  steps: 280
   tasks_per_step: 8
   save_every: 20
-  eval_every: 25
+  eval_every: 40
   eval_episodes: 300
 
 record:

@@ -38,9 +38,9 @@ _CHANCE = {  # of clicking each widget by picking any of its kind on the screen
 }
 _NAMES = ("", *_CHANCE)
 _RESTS_AT = 0.4  # of the way from chance to perfect
-_ENOUGH = 0.36  # the share of the exam that ends the warm start
+_ENOUGH = 0.47  # the share of the exam that ends the warm start
 _EXAM = 150
-_EXAM_FROM = 0.42  # the running share of right clicks; below it the exam is not worth its time
+_EXAM_FROM = 0.45  # the running share of right clicks; below it the exam is not worth its time
 _CELLS = layout.SIDE // layout.CELL
 
 
