@@ -10,6 +10,7 @@ import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -19,17 +20,30 @@ from waa_rl.config.parse import parse_config
 from waa_rl.errors import UserError
 from waa_rl.modes.checks import check
 from waa_rl.signals import interruptible
-from waa_rl.tracking.console import log_to_console
+from waa_rl.tracking.console import log_to_console, say
+
+
+def _resolved(composed: DictConfig) -> dict[str, Any]:
+    try:
+        return cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+    except OmegaConfBaseException as error:
+        cause = str(error).splitlines()[0]
+        raise UserError(f"{error.full_key}: {cause}. To keep ${{...}} as text, write \\${{...}}.") from None
 
 
 def _job(composed: DictConfig) -> float | None:
     folder = Path(HydraConfig.get().runtime.output_dir)
     try:
-        config = parse_config(cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True)))
+        config = parse_config(_resolved(composed))
         check(config)
         log_to_console()
         with interruptible():
             return modes.run(config, folder)
+    except UserError as error:
+        if HydraConfig.get().mode != RunMode.MULTIRUN:
+            sys.exit(f"error: {error}")
+        say(f"This job failed: {error}", "red")  # Hydra runs the other jobs, and raises it again at the end
+        raise
     finally:
         with suppress(OSError):  # Hydra makes the directory even for a config that is refused
             folder.rmdir()

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
 from filelock import FileLock, Timeout
 
 from waa_rl.errors import UserError
@@ -37,8 +38,13 @@ def _create(folder: Path, fill: Callable[[Path], object]) -> None:
 
 def _train(folder: Path) -> None:
     log.info("Warm-starting the tiny model. This happens once, and takes a minute or two.")
-    with progress("warm start", 100) as show:
-        save(*warm_start(progress=lambda share: show(int(100 * share), "")), folder)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # so that the cached model does not depend on the settings of the job that made it
+    try:
+        with progress("warm start", 100) as show:
+            save(*warm_start(progress=lambda share: show(int(100 * share), "")), folder)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def cached_tiny() -> Path:

@@ -94,7 +94,7 @@ def _exam_score(policy: Policy, exam: list[list[_Lesson]]) -> float:
 
 def _sight_loss(guesses: torch.Tensor, lessons: list[_Lesson]) -> torch.Tensor:
     """How badly each image token names its widget, row and column."""
-    names, rows, columns = guesses.split([len(_NAMES), _CELLS, _CELLS], dim=1)
+    names, rows, columns = torch.split(guesses, [len(_NAMES), _CELLS, _CELLS], dim=1)
     place = torch.arange(_CELLS**2).repeat(len(lessons))
     loss = cross_entropy(names, torch.tensor([lesson.sight for lesson in lessons]).flatten())
     return loss + cross_entropy(rows, place // _CELLS) + cross_entropy(columns, place % _CELLS)
