@@ -18,6 +18,9 @@ from waa_rl.policy.load import load_policy
 FOREIGN = {
     "lora with dropout": peft.LoraConfig(r=3, target_modules=r".*\.q_proj", lora_dropout=0.5, init_lora_weights=False),
     "lora in the vision tower": peft.LoraConfig(r=2, target_modules=["qkv", "v_proj"], init_lora_weights=False),
+    "lora with its own embeddings": peft.LoraConfig(
+        r=2, target_modules=["q_proj"], modules_to_save=["embed_tokens"], init_lora_weights=False
+    ),
     "dora": peft.LoraConfig(r=2, target_modules=["up_proj"], use_dora=True, init_lora_weights=False),
     "ia3": peft.IA3Config(target_modules=["k_proj"], feedforward_modules=[], init_ia3_weights=False),
 }
@@ -41,7 +44,7 @@ def test_training_continues_from_any_peft_adapter(tmp_path, kind):
     torch.testing.assert_close(first, given, atol=0, rtol=0)
     assert all(not torch.equal(trained[name], given[name]) for name in given)
 
-    policy = load_policy(config_of(*overrides), tmp_path)
+    policy = load_policy(config_of(*overrides), tmp_path, tmp_path / "run/checkpoints/step_1")
     queries = queries_for(policy)[:1]
     (reply,) = policy.sample(queries, [(0,)], 1.0)
     with policy.training():

@@ -156,12 +156,12 @@ def test_the_reboot_command_runs_outside_the_guest_and_the_probe_is_awaited(vm, 
     assert booted.read_text() == f"{vm.vm.server_url}\n"
 
 
-@pytest.mark.parametrize(("when", "restores"), [("always", 3), ("paid", 2), ("needed", 0)])
+@pytest.mark.parametrize(("when", "restores"), [("always", 4), ("paid", 3), ("needed", 0)])
 def test_the_restore_command_runs_between_episodes(vm, tmp_path, when, restores):
     vm.scorer["/evaluate"] = times(1, (200, {"score": 0}))
-    env = vm.env(restore_when=when, restore_command=f"echo 1 >> {tmp_path / 'restores'}")
+    env = vm.env(restore_when=when, restore_command=f"sleep 0.2; echo 1 >> {tmp_path / 'restores'}")
     assert outcomes(env, vm.task, 4) == [0, 1, 1, 1]
-    assert len(lines(tmp_path / "restores")) in (restores, restores + 1 if restores else 0)  # the last may be cut short
+    assert len(lines(tmp_path / "restores")) == restores
 
 
 @pytest.mark.parametrize(

@@ -272,6 +272,16 @@ def test_it_waits_for_the_screen_to_settle_and_no_longer(vm):
     assert vm.count("/screenshot") < 40
 
 
+def test_a_window_that_opens_late_is_waited_for(vm):
+    def set_up_late(real):
+        threading.Timer(1.5, real).start()
+        return 200, {"status": "ok"}
+
+    episode_on(vm, "CLICK(x=0.01, y=0.9)")  # leaves the pointer somewhere else
+    vm.scorer["/setup"] = set_up_late
+    assert episode_on(vm, settle_seconds=600, quiet_seconds=0.1).reward == 1
+
+
 def test_a_screen_that_never_settles_is_taken_at_the_limit(vm):
     vm.guest["/screenshot"] = lambda real: png("navy", vm.count("/screenshot") % 10 * 10)
     assert episode_on(vm, settle_seconds=0.3).reward == 1

@@ -33,7 +33,7 @@ class Pool:
         self._env = env
         self._slots = [Slot(desktop, env) for desktop in env.desktops()]
         self._waits: list[_Wait] = []
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores: dict[asyncio.Task[None], Slot] = {}
         self._poll: asyncio.TimerHandle | None = None
         self._told_of_other_job = False
 
@@ -44,7 +44,10 @@ class Pool:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # A restore that is cut short could leave its VM with half a disk; a rest can end at any moment.
+        while kind is not KeyboardInterrupt and not all(slot.resting for slot in self._chores.values()):
+            await asyncio.sleep(_POLL_SECONDS)
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
@@ -123,13 +126,13 @@ class Pool:
         """Work on a desktop in the background, and keep it from episodes until that ends."""
 
         def finished(chore: asyncio.Task[None]) -> None:
-            self._chores.discard(chore)
+            del self._chores[chore]
             if not chore.cancelled():
                 self._release(slot)
                 chore.result()
 
         chore = asyncio.create_task(work)
-        self._chores.add(chore)
+        self._chores[chore] = slot
         chore.add_done_callback(finished)
         self._dispatch()
 

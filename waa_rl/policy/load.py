@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 
 from waa_rl.config.schema import TINY, Config, HardwareConfig, PolicyConfig
 from waa_rl.errors import UserError
-from waa_rl.policy.adapters import load_adapter, new_adapter
+from waa_rl.policy.adapters import fingerprint, load_adapter, new_adapter
 from waa_rl.policy.policy import Policy
 from waa_rl.policy.tiny.cache import tiny_for_run
 from waa_rl.tracking.checkpoint_files import find_adapter
@@ -43,6 +43,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
             "It must be an image-text model with safetensors weights, in a folder or reachable on the hub."
         ) from error
     _configure_processor(processor, settings)
+    base = fingerprint(model)  # now, as an adapter may replace the embeddings
     torch.manual_seed(config.seed)
     if hardware.gradient_checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
@@ -52,7 +53,9 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
         model.requires_grad_(False)
     elif not full:
         model = new_adapter(model, settings)
-    return Policy(model, processor, settings, hardware)
+    policy = Policy(model, processor, settings, hardware)
+    policy.base_fingerprint = base
+    return policy
 
 
 def _device(hardware: HardwareConfig) -> str:

@@ -28,6 +28,7 @@ class Policy:
         self.hardware = hardware
         self.builder = settings.prompt_builder()
         self.version = 0
+        self.base_fingerprint = ""
         self.base = model.get_base_model() if hasattr(model, "peft_config") else model
         self.runner = (
             BatchedRunner(self.base, processor, hardware.feature_cache_mb * 2**20)

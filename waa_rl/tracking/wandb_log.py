@@ -48,7 +48,7 @@ class WandbLog:
                 break
             except Exception as error:
                 log.warning("wandb could not start %s (%s). Training goes on.", attempt, error)
-        if self._run is not None and self._run.url:
+        if self._run is not None and not self._run.offline:
             log.info("wandb: %s", self._run.url)
 
     def __enter__(self) -> Self:

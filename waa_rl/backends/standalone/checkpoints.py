@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from waa_rl.policy.adapters import fingerprint
 from waa_rl.policy.policy import Policy
 from waa_rl.tracking.checkpoint_files import new_checkpoint, read_manifest
 from waa_rl.tracking.run_directory import Metrics
@@ -42,7 +41,7 @@ def save_checkpoint(
     tensors = {f"{_REFERENCE}/{name}": weight for name, weight in reference.items()}
     for name, weight in policy.trainable().items():
         tensors |= {f"{kind}/{name}": value for kind, value in optimizer.state.get(weight, {}).items()}
-    manifest = {"state": asdict(state), "base": fingerprint(policy.base), "prompt": asdict(policy.builder)}
+    manifest = {"state": asdict(state), "base": policy.base_fingerprint, "prompt": asdict(policy.builder)}
     with new_checkpoint(run, state.step, manifest, keep) as folder:
         if policy.model is policy.base:
             policy.model.save_pretrained(folder)

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ORDER, _LAYOUT, _TRAIN, _EVAL = range(4)  # separate random streams
+_NEWSWORTHY_SECONDS = 20  # with episodes this slow, the progress bar stands still for minutes
 
 
 async def _all(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
@@ -67,7 +68,11 @@ class RolloutDaemon:
                 self.first_query = self.first_query or query
                 reply = await self.sampler.sample(query, (*seed, len(session.turns)), temperature)
                 if episode := await session.advance(reply):
-                    return slot.accept(episode)
+                    break
+            slot.accept(episode)
+        if episode.seconds > _NEWSWORTHY_SECONDS:
+            log.info("%s on %s: reward %g in %d turns.", task.id, episode.desktop, episode.reward, len(episode.turns))
+        return episode
 
     async def _run_group(self, task: Task, size: int, seed: Seed, temperature: float) -> Group:
         faults: list[Fault] = []

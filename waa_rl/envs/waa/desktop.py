@@ -61,12 +61,14 @@ class WaaDesktop(Desktop):
         settings = self._settings
         await self._wait_for_scorer()
         await self._clean_up()
-        self.guest.pointer = None
         before = await self.guest.screenshot()
-        await scoring.set_up(self.scorer, task, settings.scorer_timeout)
-        await self.guest.park_pointer(before.size)
         # A launch returns before its window appears, so a set-up that has shown nothing yet gets the whole wait.
         patience = settings.settle_seconds if task.spec.get("config") else 0
+        if patience:  # neither the pointer nor a window that is still closing may pass for that window
+            await self.guest.park_pointer(before.size)
+            before = await self.guest.settled(before, Settling(settings.quiet_seconds, 0, settings.settle_seconds))
+        await scoring.set_up(self.scorer, task, settings.scorer_timeout)
+        await self.guest.park_pointer(before.size)
         settling = Settling(2 * settings.quiet_seconds, patience, settings.settle_seconds)
         self._frame = await self.guest.settled(before, settling)
         await self._check_start(self._frame)
