@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+VERL_ENV ?= .venv-verl
+
+.PHONY: run test lint verl-env
 
 # Settings go in ARGS: make run ARGS="algo=grpo seed=1"
 run: .venv/.run
@@ -15,6 +17,13 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The interpreter of backend=verl. vLLM comes only with a GPU, and flash-attn only with one that can run it.
+verl-env: CAPABILITY = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^[0-9]+\.' | sort -n | head -1 | cut -d. -f1)
+verl-env:
+	test -x "$(VERL_ENV)/bin/pip" || $(PYTHON) -m venv "$(VERL_ENV)"
+	"$(VERL_ENV)/bin/pip" install -r requirements/verl$(if $(CAPABILITY),-gpu).txt
+	$(if $(filter-out 3 5 6 7,$(CAPABILITY)),"$(VERL_ENV)/bin/pip" install wheel ninja && "$(VERL_ENV)/bin/pip" install --no-build-isolation flash-attn==2.8.3)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "waa_rl needs Python 3.11 or newer. Name one: make run PYTHON=python3.12")'
