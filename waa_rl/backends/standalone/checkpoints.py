@@ -1,6 +1,6 @@
 """What a checkpoint holds: a plain peft adapter (or a whole model) and the state to resume, with no pickle."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -8,26 +8,10 @@ from safetensors.torch import load_file, save_file
 
 from waa_rl.policy.policy import Policy
 from waa_rl.tracking.checkpoint_files import new_checkpoint, read_manifest
-from waa_rl.tracking.run_directory import Metrics
+from waa_rl.tracking.state import State
 
 _TENSORS = "training_state.safetensors"
 _REFERENCE = "reference"
-
-
-@dataclass
-class State:
-    """No random state is needed: every draw is seeded by its place in the run."""
-
-    step: int = 0
-    row: Metrics = field(default_factory=dict)
-    """The metrics of `step`, in case the run stopped before it wrote them."""
-    eval_before: float | None = None
-    trained: dict[str, list[int]] = field(default_factory=dict)
-    """Successes and scored episodes, by task."""
-    faults: dict[str, int] = field(default_factory=dict)
-    flat_steps: int = 0
-    """How many steps in a row have had no group with differing rewards."""
-    flat_advice: str = ""
 
 
 def save_checkpoint(

@@ -6,15 +6,13 @@ from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
 from itertools import count
 from typing import Any, TypeVar
 
-import numpy as np
-
+from waa_rl.algo import schedule
 from waa_rl.backends.standalone.sampler import Sampler
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.session import Session
 from waa_rl.episode import Episode, Fault, Group, Task
-from waa_rl.errors import UserError
 from waa_rl.policy.policy import Policy, Seed
 from waa_rl.policy.runner import Query
 
@@ -22,7 +20,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_ORDER, _LAYOUT, _TRAIN, _EVAL = range(4)  # separate random streams
 _NEWSWORTHY_SECONDS = 20  # with episodes this slow, the progress bar stands still for minutes
 
 
@@ -51,12 +48,7 @@ class RolloutDaemon:
 
     def choose_task(self, index: int) -> Task:
         """The task of the run's `index`-th group. Every task comes up once in each round."""
-        tasks = [task for task in self.tasks.train if self._pool.usable(task)]
-        if not tasks:
-            raise UserError(f"No task is left to train on.\n{self._pool.refusals()}")
-        round_number, place = divmod(index, len(tasks))
-        order = np.random.default_rng([self.config.seed, _ORDER, round_number]).permutation(len(tasks))
-        return tasks[int(order[place])]
+        return schedule.task_in_turn(self.tasks.train, self._pool, self.config.seed, index)
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:
         """Lease a desktop, play and score. Raises Fault if there is no true reward."""
@@ -94,9 +86,8 @@ class RolloutDaemon:
 
     async def training_group(self, index: int) -> Group:
         config = self.config
-        layout = int(np.random.default_rng([config.seed, _LAYOUT, index]).integers(2**31))
-        task = config.env.variant(self.choose_task(index), layout, held_out=False)
-        seed = config.seed, _TRAIN, index
+        task = schedule.training_variant(config.env, self.choose_task(index), config.seed, index)
+        seed = config.seed, schedule.TRAIN, index
         return await self._run_group(task, config.algo.group_size, seed, config.policy.temperature)
 
     async def stream(self, first_index: int) -> AsyncGenerator[Group, None]:
@@ -110,7 +101,6 @@ class RolloutDaemon:
         """`trainer.eval_episodes` episodes, dealt to the tasks in turn, on the same layouts every time."""
         trainer, work = self.config.trainer, []
         for index in range(trainer.eval_episodes):
-            layout, place = divmod(index, len(tasks))
-            task = self.config.env.variant(tasks[place], layout, held_out=True)
-            work.append(self._run_group(task, 1, (self.config.seed, _EVAL, index), trainer.eval_temperature))
+            task = schedule.evaluation_variant(self.config.env, tasks, index)
+            work.append(self._run_group(task, 1, (self.config.seed, schedule.EVAL, index), trainer.eval_temperature))
         return await _all(work)

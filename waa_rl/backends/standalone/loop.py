@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from waa_rl.backends.standalone.checkpoints import State, load_checkpoint, save_checkpoint
+from waa_rl.backends.standalone.checkpoints import load_checkpoint, save_checkpoint
 from waa_rl.backends.standalone.daemon import RolloutDaemon
 from waa_rl.backends.standalone.evaluation import evaluate
 from waa_rl.errors import UserError
@@ -20,6 +20,7 @@ from waa_rl.signals import cancel_on_signal
 from waa_rl.tracking.console import progress
 from waa_rl.tracking.episodes import EpisodeStore
 from waa_rl.tracking.run_directory import Metrics, RunDirectory
+from waa_rl.tracking.state import State
 from waa_rl.tracking.wandb_log import WandbLog
 
 log = logging.getLogger(__name__)
@@ -125,17 +126,7 @@ class Loop(ABC):
         return {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
 
     def _summarise(self, **more: Any) -> None:
-        state = self.state
-        trained = {task: {"successes": won, "episodes": played} for task, (won, played) in state.trained.items()}
-        self._directory.write_summary(
-            steps=state.step,
-            episodes=sum(played for _, played in state.trained.values()),
-            eval_before=state.eval_before,
-            faults=state.faults,
-            trained_tasks=trained,
-            checkpoint=f"checkpoints/step_{self._saved_step}",
-            **more,
-        )
+        self._directory.write_summary(**self.state.summary(), checkpoint=f"checkpoints/step_{self._saved_step}", **more)
 
     def _save(self) -> None:
         if self._saved_step != self.state.step:

@@ -11,7 +11,6 @@ import torch
 
 from waa_rl.actions import InvalidAction
 from waa_rl.algo import Rows
-from waa_rl.backends.standalone.diagnosis import why_flat
 from waa_rl.backends.standalone.launch import build_trainer
 from waa_rl.backends.standalone.trainer import Trainer
 from waa_rl.config.schema import Config
@@ -20,6 +19,7 @@ from waa_rl.envs.pool import Pool
 from waa_rl.episode import Observation, Task
 from waa_rl.errors import UserError
 from waa_rl.policy.runner import Query
+from waa_rl.tracking.diagnosis import why_flat
 from waa_rl.tracking.run_directory import RunDirectory
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,5 @@
 """One step of RL: take groups from the daemon, turn rewards into advantages, and update the adapter."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
@@ -12,17 +11,12 @@ import torch
 from torch import Tensor
 
 from waa_rl.algo.advantages import Floats, Rows
-from waa_rl.backends.standalone.diagnosis import mean, rollout_metrics, why_flat
 from waa_rl.backends.standalone.loop import Loop
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
 from waa_rl.episode import Group, Turn
-from waa_rl.errors import UserError
 from waa_rl.policy.runner import Query
+from waa_rl.tracking.diagnosis import mean, rollout_metrics
 from waa_rl.tracking.run_directory import Metrics
-
-log = logging.getLogger(__name__)
-
-_WARN_AFTER_FLAT = 3
 
 
 class Trainer(Loop):
@@ -50,12 +44,7 @@ class Trainer(Loop):
             await super().run()
 
     async def _step(self) -> None:
-        limit = self.config.trainer.stop_after_flat
-        if limit and self.state.flat_steps >= limit and self.state.row["train/success"] != 1:
-            raise UserError(
-                f"Every group has been flat for {self.state.flat_steps} steps, so the rewards teach nothing. "
-                f"{self.state.flat_advice} To go on regardless, set trainer.stop_after_flat=0."
-            )
+        self.state.stop_if_flat(self.config.trainer)
         started = time.monotonic()
         groups = [await anext(self._groups) for _ in range(self.config.trainer.tasks_per_step)]
         waited = time.monotonic() - started
@@ -82,9 +71,9 @@ class Trainer(Loop):
         recorded = [n for n, group in enumerate(groups) if limit is None or n < limit or group.faults]
         step = self.state.step + 1
         self._episodes.record(step, "train", [groups[n] for n in recorded], [advantages[n] for n in recorded])
-        self._count(groups)
+        self.state.count(groups)
         self._advance(row | {"time/rollout": waited, "time/update": time.monotonic() - started})
-        self._watch_flat(groups)
+        self.state.watch_flat(groups, self.config.trainer)
 
     def update(self, turns: Sequence[Turn], advantages: Sequence[float]) -> Metrics:
         """Make the sampled tokens of each turn more or less likely, as its advantage says."""
@@ -128,29 +117,6 @@ class Trainer(Loop):
             **({"train/kl": sums["kl"] / sums["scored"]} if self._reference else {}),
             **self._optimise(),
         }
-
-    def _count(self, groups: list[Group]) -> None:
-        for group in groups:
-            won, played = self.state.trained.get(group.task.id, (0, 0))
-            won += sum(episode.success for episode in group.episodes)
-            self.state.trained[group.task.id] = [won, played + len(group.episodes)]
-            for fault in group.faults:
-                self.state.faults[fault.cause] = self.state.faults.get(fault.cause, 0) + 1
-
-    def _watch_flat(self, groups: list[Group]) -> None:
-        state = self.state
-        state.flat_steps = state.flat_steps + 1 if all(group.flat for group in groups) else 0
-        if state.flat_steps:
-            self.state.flat_advice = why_flat(groups)
-        if (
-            state.flat_steps == _WARN_AFTER_FLAT
-            or state.flat_steps == state.step == self.config.trainer.steps < _WARN_AFTER_FLAT
-        ):
-            log.warning(
-                "Every group was flat in the last %d step(s), so the rewards taught nothing. %s",
-                state.flat_steps,
-                self.state.flat_advice,
-            )
 
 
 def _token_batch(rows: list[list[tuple[Turn, float]]], logprobs: Tensor, reference: Tensor | None) -> TokenBatch:
