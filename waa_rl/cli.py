@@ -56,7 +56,8 @@ def main() -> None:
         compose.register()
         hydra.main(str(compose.ROOT / "conf"), "config", version_base="1.3")(_job)()
     except UserError as error:
-        sys.exit(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         sys.exit(f"error: {compose.explain(error)}")
     except KeyboardInterrupt:

@@ -7,6 +7,8 @@ from difflib import get_close_matches
 class UserError(Exception):
     """Names a cause and its fix. The command line prints it without a traceback."""
 
+    exit_code = 1
+
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the known name nearest to `word`, with a leading space; empty if none is near."""

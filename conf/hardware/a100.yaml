@@ -12,3 +12,5 @@ hardware:
   micro_batch_tokens: 8192
   sample_batch_tokens: 32768
   feature_cache_mb: 4096
+  gpu_gib: 79
+  host_gib: 220

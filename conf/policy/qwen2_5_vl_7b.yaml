@@ -5,6 +5,7 @@ policy:
   max_pixels: 1003520
   pixel_multiple: 28
   max_new_tokens: 256
+  dimensions: {parameters: 8.292e+9, layers: 28, hidden: 3584, intermediate: 18944, kv_width: 512, vocabulary: 152064}
 
 trainer:
   lr: 1.0e-5

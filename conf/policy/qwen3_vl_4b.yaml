@@ -5,6 +5,7 @@ policy:
   max_pixels: 1048576
   pixel_multiple: 32
   max_new_tokens: 256
+  dimensions: {parameters: 4.438e+9, layers: 36, hidden: 2560, intermediate: 9728, kv_width: 1024, vocabulary: 151936}
 
 trainer:
   lr: 1.0e-5

@@ -8,6 +8,7 @@ policy:
   image_processor:
     do_image_splitting: false
     size: {longest_edge: 512}
+  dimensions: {parameters: 2.565e+8, layers: 30, hidden: 576, intermediate: 1536, kv_width: 192, vocabulary: 49280}
 
 trainer:
   lr: 1.0e-4

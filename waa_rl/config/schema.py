@@ -16,9 +16,19 @@ TINY = "tiny"
 
 @dataclass(frozen=True, kw_only=True)
 class BackendConfig(Settings):
-    name: Literal["standalone"] = "standalone"
+    name: Literal["standalone", "verl"] = "standalone"
     trainer_cls: str | None = None
     daemon_cls: str | None = None
+    # The rest belong to backend=verl.
+    vagen_root: Operational[str | None] = None
+    python: Operational[str | None] = None
+    overrides: Operational[list[str]] = field(default_factory=list)
+    ray_address: Operational[str | None] = None
+    nodes: Operational[PositiveInt] = 1
+    ranks: Operational[PositiveInt | None] = None
+    sharing: Operational[Literal["auto", "sleep", "resident", "offload"]] = "auto"
+    flash_attention: Operational[bool] = True
+    max_prompt_tokens: Operational[PositiveInt | None] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,22 @@ class HardwareConfig(Settings):
     sample_batch_tokens: PositiveInt = 4096
     feature_cache_mb: Count = 256
     threads: PositiveInt | None = None
+    gpu_gib: Positive | None = None
+    host_gib: Positive | None = None
+    check_memory: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dimensions(Settings):
+    """Of the model, so that memory can be estimated without a download. The defaults are the tiny model's."""
+
+    parameters: Positive = 4e5
+    layers: PositiveInt = 2
+    hidden: PositiveInt = 96
+    intermediate: PositiveInt = 192
+    kv_width: PositiveInt = 96
+    """Key-value heads times their size."""
+    vocabulary: PositiveInt = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +75,7 @@ class PolicyConfig(Settings):
     max_new_tokens: PositiveInt = 128
     temperature: Positive = 1.0
     image_processor: dict[str, Any] = field(default_factory=dict)
+    dimensions: Operational[Dimensions]
 
     def prompt_builder(self) -> PromptBuilder:
         return PromptBuilder(

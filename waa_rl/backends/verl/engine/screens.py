@@ -1,0 +1,57 @@
+"""Screenshots travel between the engine's processes as PNGs: as float pixels, one turn would be 24 MB."""
+
+import io
+import math
+from typing import Any
+
+import torch
+from PIL import Image
+
+from waa_rl.actions.prompt import Prompt
+
+
+class ScreenProcessor:
+    """Stands in for the model's processor wherever the pixels themselves are not yet needed."""
+
+    def __init__(self, processor: Any) -> None:
+        self._processor = processor
+        added = processor.tokenizer.added_tokens_decoder.values()
+        self._control_tokens = [token.content for token in added if token.special]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._processor, name)
+
+    def text(self, prompt: Prompt) -> str:
+        options = {"enable_thinking": False} if "enable_thinking" in str(self.chat_template) else {}
+        messages = prompt.messages(self._control_tokens)
+        return str(self.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options))
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        unit = self.image_processor.patch_size * self.image_processor.merge_size
+        text = self.text(prompt).replace(self.image_token, self.image_token * (math.prod(prompt.image_size) // unit**2))
+        return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])
+
+    def placeholder_ids(self) -> list[int]:
+        """One of these in a reply would break the training pass."""
+        tokens = "<|vision_start|>", "<|vision_end|>", self.image_token, self.video_token
+        return list(self.tokenizer.convert_tokens_to_ids(list(tokens)))
+
+    def __call__(self, *, images: list[Image.Image], **_: Any) -> dict[str, torch.Tensor]:
+        """What VAGEN keeps of a turn's picture. It also passes the decoded reply, which must not be read as markup."""
+        (picture,), patch, buffer = images, self.image_processor.patch_size, io.BytesIO()
+        picture.save(buffer, "PNG", compress_level=1)
+        return {
+            "image_grid_thw": torch.tensor([[1, picture.height // patch, picture.width // patch]]),
+            "png": torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8),
+        }
+
+
+def pixels(processor: Any, pictures: list[Image.Image]) -> dict[str, torch.Tensor]:
+    """The prompt builder has resized them, and a second resize would shift pixel coordinates."""
+    return dict(processor.image_processor(images=pictures, do_resize=False, return_tensors="pt"))
+
+
+def unpack(processor: Any, packed: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return pixels(processor, [Image.open(io.BytesIO(packed["png"].numpy().tobytes()))])

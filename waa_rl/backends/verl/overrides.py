@@ -1,0 +1,187 @@
+"""Our settings in verl's words."""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from waa_rl.algo import GRPO, GiGPO
+from waa_rl.backends.verl.layout import ENV_NAME, Layout
+from waa_rl.config import memory
+from waa_rl.config.parse import as_values
+from waa_rl.config.schema import Config
+
+MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
+ESTIMATORS = {GiGPO: "gigpo", GRPO: "episode_grpo"}
+"""verl's own `grpo` compares single turns, and its name cannot be registered again."""
+OWN_ESTIMATOR = "waa_rl_custom"
+REHEARSAL = "rehearsal"
+
+Values = dict[str, Any]
+
+
+def as_text(value: Any) -> str:
+    """A value in Hydra's override grammar. A string stays that string."""
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    if isinstance(value, str | Path):
+        plain = str(value).isidentifier() and str(value).lower() not in ("true", "false", "null", "inf", "nan")
+        return str(value) if plain else QuotedString(escaped(str(value)), Quote.single).with_quotes()
+    if isinstance(value, list):
+        return f"[{','.join(map(as_text, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_text(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+def escaped(text: str) -> str:
+    """So that OmegaConf reads no interpolation in it."""
+    *heads, tail = text.split("${")
+    return "".join(head + "\\" * (len(head) - len(head.rstrip("\\")) + 1) + "${" for head in heads) + tail
+
+
+def values(config: Config, layout: Layout, model: str) -> Values:
+    """Keys that verl 0.6.1 lacks begin with a plus; with two if VAGEN has them."""
+    return {
+        "hydra.searchpath": ["pkg://verl.trainer.config"],
+        f"++env_registry.{ENV_NAME}": "waa_rl.backends.verl.engine.env.DesktopEnv",
+        "+waa_rl.run": layout.run,
+        **_data(config, layout),
+        **_algorithm(config),
+        **_model(config, layout, model),
+        **_actor(config),
+        **_rollout(config, layout),
+        **_trainer(config, layout),
+    }
+
+
+def _data(config: Config, layout: Layout) -> Values:
+    return {
+        "data.train_files": layout.train_envs,
+        "data.val_files": layout.val_envs,
+        "data.custom_cls.path": "pkg://vagen.gym_agent_dataset",
+        "data.train_batch_size": config.trainer.tasks_per_step,
+        "data.max_prompt_length": memory.prompt_tokens(config),
+        "data.max_response_length": config.policy.max_new_tokens,
+        "data.shuffle": False,  # a row's seed is its place in the run, which chooses its task
+        "data.seed": config.seed,
+        "data.dataloader_num_workers": 0,
+    }
+
+
+def _algorithm(config: Config) -> Values:
+    name = ESTIMATORS.get(type(config.algo), OWN_ESTIMATOR)
+    options = asdict(config.algo)
+    for key in ("group_size", "gamma", "clip_low", "clip_high", "kl_coef") if name != OWN_ESTIMATOR else ("gamma",):
+        del options[key]
+    if name == OWN_ESTIMATOR:
+        options["cls"] = as_values(config.algo)["_target_"]
+    return {
+        "algorithm.adv_estimator": name,
+        "algorithm.gamma": config.algo.gamma,
+        **{f"+algorithm.{name}.{key}": value for key, value in options.items()},
+        "critic.enable": False,
+    }
+
+
+def _model(config: Config, layout: Layout, model: str) -> Values:
+    flash = bool(config.hardware.gpus) and config.backend.flash_attention
+    return {
+        f"{MODEL}.path": model,
+        f"{MODEL}.lora_rank": config.policy.lora_rank,
+        f"{MODEL}.lora_alpha": config.policy.lora_alpha,
+        f"{MODEL}.exclude_modules": ".*visual.*",
+        **({f"{MODEL}.lora_adapter_path": layout.adapter} if config.policy.lora_checkpoint else {}),
+        f"{MODEL}.enable_gradient_checkpointing": config.hardware.gradient_checkpointing,
+        f"{MODEL}.use_remove_padding": flash,
+        f"{MODEL}.use_fused_kernels": True,  # or the logits of every image token are held at once
+        f"+{MODEL}.override_config.attn_implementation": "flash_attention_2" if flash else "sdpa",
+        "+actor_rollout_ref.waa_rl.seed": config.seed,
+        "+actor_rollout_ref.waa_rl.threads": config.hardware.threads,
+    }
+
+
+def micro_batch(config: Config) -> int:
+    """The most turns within `hardware.micro_batch_tokens` that divide a rank's episodes, as verl demands."""
+    world = memory.ranks(config) * config.backend.nodes
+    episodes = config.trainer.tasks_per_step * config.algo.group_size // world
+    most = max(1, config.hardware.micro_batch_tokens // memory.turn_tokens(config))
+    return next(size for size in range(most, 0, -1) if episodes % size == 0)
+
+
+def _actor(config: Config) -> Values:
+    offload = memory.estimate(config).sharing == "offload"
+    return {
+        f"{ACTOR}.optim.lr": config.trainer.lr,
+        f"{ACTOR}.optim.weight_decay": 0.0,
+        f"{ACTOR}.grad_clip": config.trainer.max_grad_norm,
+        f"{ACTOR}.ppo_epochs": config.trainer.epochs,
+        f"{ACTOR}.ppo_mini_batch_size": config.trainer.tasks_per_step,
+        f"{ACTOR}.ppo_micro_batch_size_per_gpu": micro_batch(config),
+        f"{ACTOR}.loss_agg_mode": "seq-mean-token-sum-norm",
+        f"{ACTOR}.clip_ratio_low": config.algo.clip_low,
+        f"{ACTOR}.clip_ratio_high": config.algo.clip_high,
+        f"{ACTOR}.clip_ratio_c": 1e9,  # no second clip
+        f"{ACTOR}.use_kl_loss": config.algo.kl_coef > 0,
+        f"{ACTOR}.kl_loss_coef": config.algo.kl_coef,
+        f"{ACTOR}.use_torch_compile": False,
+        f"{ACTOR}.fsdp_config.model_dtype": config.hardware.dtype,
+        f"{ACTOR}.fsdp_config.dtype": config.hardware.dtype,
+        f"{ACTOR}.fsdp_config.param_offload": offload,
+        f"{ACTOR}.fsdp_config.optimizer_offload": offload,
+        "actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu": micro_batch(config),
+    }
+
+
+def _rollout(config: Config, layout: Layout) -> Values:
+    common = {
+        f"{ROLLOUT}.name": "vllm" if config.hardware.gpus else REHEARSAL,
+        f"{ROLLOUT}.mode": "async",
+        f"{ROLLOUT}.n": config.algo.group_size,
+        f"{ROLLOUT}.temperature": config.policy.temperature,
+        f"{ROLLOUT}.val_kwargs.temperature": config.trainer.eval_temperature,
+        f"{ROLLOUT}.dtype": config.hardware.dtype,
+        f"{ROLLOUT}.calculate_log_probs": True,
+        f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu": micro_batch(config),
+        f"{ROLLOUT}.tensor_model_parallel_size": 1,
+        f"{ROLLOUT}.max_num_seqs": memory.sampled_together(config),
+        f"{ROLLOUT}.load_format": "safetensors",
+        f"{ROLLOUT}.layered_summon": True,
+        f"{ROLLOUT}.agent.num_workers": 1,
+        f"{ROLLOUT}.agent.agent_loop_config_path": layout.agent,
+    }
+    if not config.hardware.gpus:
+        return common
+    need, policy = memory.estimate(config), config.policy
+    share = min(0.95, math.ceil(100 * need.sampler_gpu / need.gpu_limit) / 100) if need.gpu_limit else 0.5
+    # Screenshots arrive resized, and a second resize would change the number of their tokens.
+    pixels = {"min_pixels": policy.pixel_multiple**2, "max_pixels": policy.max_pixels}
+    return common | {
+        f"{ROLLOUT}.gpu_memory_utilization": share,
+        f"{ROLLOUT}.free_cache_engine": need.sharing != "resident",
+        f"{ROLLOUT}.enforce_eager": True,
+        f"{ROLLOUT}.max_num_batched_tokens": memory.turn_tokens(config),
+        f"+{ROLLOUT}.engine_kwargs.vllm.mm_processor_kwargs": json.dumps(pixels),
+        f"+{ROLLOUT}.engine_kwargs.vllm.limit_mm_per_prompt": json.dumps({"image": 1, "video": 0}),
+        f"+{ROLLOUT}.engine_kwargs.vllm.mm_processor_cache_gb": 0,
+    }
+
+
+def _trainer(config: Config, layout: Layout) -> Values:
+    trainer = config.trainer
+    return {
+        "++trainer.concat_multi_turn": False,
+        "trainer.n_gpus_per_node": memory.ranks(config),
+        "trainer.nnodes": config.backend.nodes,
+        "trainer.total_training_steps": trainer.steps,
+        "trainer.total_epochs": 1,  # the spec has a row for every group of the run
+        "trainer.save_freq": trainer.save_every,
+        "trainer.test_freq": trainer.eval_every or trainer.steps,
+        "trainer.val_before_train": False,  # our trainer does, but not again when it resumes
+        "trainer.logger": ["console"],  # our trainer writes metrics.jsonl and wandb
+        "trainer.project_name": "waa_rl",
+        "trainer.experiment_name": layout.run.name,
+        "trainer.default_local_dir": layout.run / "checkpoints",
+        "trainer.resume_mode": "disable",  # verl's own resume loads pickles
+    }

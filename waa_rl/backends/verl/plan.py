@@ -1,0 +1,123 @@
+"""From a config to the files that start the engine. Pure: it reads and writes nothing."""
+
+import json
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from waa_rl.backends.verl import overrides, rules
+from waa_rl.backends.verl.layout import ENV_NAME, FORMAT, Layout
+from waa_rl.config.parse import as_values
+from waa_rl.config.schema import TINY, Config
+from waa_rl.errors import UserError
+
+_AGENT_LOOP = "waa_rl.backends.verl.engine.agent_loop.AgentLoop"
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where things are on this machine, as absolute paths. None for what has not been named."""
+
+    run: Path
+    cwd: Path
+    own_python: Path
+    model: str
+    """A folder or a hub name."""
+    vagen_root: Path | None = None
+    python: Path | None = None
+
+
+def plan(config: Config, places: Places) -> dict[Path, str]:
+    """The text of each file."""
+    layout = Layout(places.run)
+    for key, path, banned in (
+        ("hydra.run.dir", places.run, (":", "\n", "${")),
+        ("backend.vagen_root", places.vagen_root, (":", "\n")),
+        ("policy.model", places.model, ("\n", "${")),
+    ):
+        if found := [text for text in banned if text in str(path)]:
+            raise UserError(f"{key}={path}: the engine cannot use a path that holds {found[0]!r}. Choose another.")
+    values = overrides.values(config, layout, places.model)
+    rules.check_overrides(config, values, config.backend.overrides)
+    lines = [f"{key}={overrides.as_text(value)}" for key, value in values.items()] + config.backend.overrides
+    settings = {"format": FORMAT, "cwd": str(places.cwd), "config": as_values(config)}
+    loop = (config.backend.daemon_cls or _AGENT_LOOP).replace(":", ".")
+    return {
+        layout.train_envs: _spec(config, config.trainer.steps * config.trainer.tasks_per_step, held_out=False),
+        layout.val_envs: _spec(config, max(1, config.trainer.eval_episodes), held_out=True),  # VAGEN needs a row
+        layout.overrides: "".join(f"{line}\n" for line in lines),
+        layout.agent: _yaml([{"name": "gym_agent", "_target_": loop}]),
+        layout.settings: json.dumps(settings, indent=2) + "\n",
+        layout.script: _script(config, places, layout),
+    }
+
+
+def _spec(config: Config, rows: int, *, held_out: bool) -> str:
+    """A row is one group, and its seed is that group's place in the run. Tasks are read by the env, not written here."""
+    env = {
+        "name": ENV_NAME,
+        "data_source": "held_out" if held_out else "train",
+        "n_envs": rows,
+        "max_turns": config.env.max_steps,
+        "response_length_per_turn": config.policy.max_new_tokens,
+        "config": {
+            "format": FORMAT,
+            "seed": config.seed,
+            "held_out": held_out,
+            "env": as_values(config.env),
+            "prompt": asdict(config.policy.prompt_builder()),
+        },
+        "seed_list": list(range(rows + 1)),  # VAGEN wants one more than it uses
+    }
+    return _yaml({"envs": [env]})
+
+
+class _Text(str):
+    """Always quoted, as OmegaConf reads a bare 1e5 as a number."""
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Dumper.add_representer(_Text, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", str(text), '"'))
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    return _Text(overrides.escaped(value)) if isinstance(value, str) else value
+
+
+def _yaml(value: Any) -> str:
+    return yaml.dump(_literal(value), Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=120)
+
+
+def _script(config: Config, places: Places, layout: Layout) -> str:
+    def quoted(path: Path) -> str:
+        return shlex.quote(str(path))
+
+    root = quoted(places.vagen_root) if places.vagen_root else '"${VAGEN_ROOT:?set it to a checkout of VAGEN}"'
+    python = quoted(places.python) if places.python else '"${VAGEN_PYTHON:?set it to the result of make verl-env}"'
+    tiny = f"PYTHONPATH={quoted(layout.packages)} {quoted(places.own_python)} -P -m waa_rl.backends.verl.tiny"
+    lines = [
+        "#!/usr/bin/env bash",
+        "# Starts or resumes this run in vagen.main_ppo, with our trainer. Arguments are further overrides.",
+        "set -euo pipefail",
+        f"cd {quoted(places.cwd)}",
+        f"export VAGEN_ROOT={root}",
+        f"python={python}",
+        *([f"{tiny} {quoted(places.run)}"] if config.policy.model == TINY else []),
+        f'export PYTHONPATH={quoted(layout.packages)}:"$VAGEN_ROOT"',
+        "export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1 PYTHONUNBUFFERED=1",
+        "export RAY_DEDUP_LOGS=0 RAY_COLOR_PREFIX=0 RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1",
+        *([] if config.backend.ray_address else ["export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 GLOO_SOCKET_IFNAME=lo"]),
+        *([] if config.hardware.gpus else ["export CUDA_VISIBLE_DEVICES="]),
+        f'exec "$python" -P -m waa_rl.backends.verl.engine.main {quoted(places.run)} "$@"',
+    ]
+    return "\n".join(lines) + "\n"

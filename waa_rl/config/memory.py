@@ -1,0 +1,152 @@
+"""Will it fit? Arithmetic on the model's dimensions, with round allowances that no GPU run has calibrated."""
+
+import math
+import os
+from dataclasses import dataclass
+
+from waa_rl.config.schema import Config
+from waa_rl.envs.sim import SimEnv
+
+GIB = 2**30
+
+_UNKNOWN_SCREEN = 1920, 1080
+_PNG_BYTES_PER_PIXEL = 1.0  # a desktop with a photograph on it; windows compress far better
+_TASK_TOKENS = 400  # a task's text; the longest stock instruction has 424 characters
+_TEMPLATE_TOKENS = 32
+_FUSED_LOGIT_ROWS = 512  # verl's fused loss makes logits for this many tokens at a time
+
+# Allowances, in GiB.
+_CUDA = 1.0  # the context, workspaces and fragmentation
+_VLLM_WORKSPACE = 1.0
+_SYSTEM = 1.0
+_PROCESS = 0.8  # has imported torch and transformers
+_CUDA_PROCESS = 2.0
+_RAY = 1.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Peaks in GiB, on one GPU and one host, and what the machine has."""
+
+    gpu: float
+    host: float
+    gpu_limit: float | None
+    host_limit: float
+    sharing: str = ""
+    """How verl's trainer and vLLM share a GPU."""
+    sampler_gpu: float = 0.0
+    """vLLM's part of `gpu`."""
+
+    @property
+    def fits(self) -> bool:
+        return self.host <= self.host_limit and self.gpu <= (self.gpu_limit or math.inf)
+
+    def __str__(self) -> str:
+        limit = f" of {self.gpu_limit:g}" if self.gpu_limit else ""
+        gpu = f"{self.gpu:.1f}{limit} GiB on each GPU, " if self.gpu else ""
+        return f"{gpu}{self.host:.1f} of {self.host_limit:.0f} GiB on the host"
+
+
+def ranks(config: Config) -> int:
+    """verl's training processes on each host."""
+    return config.backend.ranks or config.hardware.gpus or 1
+
+
+def _screen(config: Config) -> tuple[int, int]:
+    return (config.env.width, config.env.height) if isinstance(config.env, SimEnv) else _UNKNOWN_SCREEN
+
+
+def prompt_tokens(config: Config) -> int:
+    """A generous count for one turn's prompt, made without a tokenizer."""
+    if config.backend.max_prompt_tokens:
+        return config.backend.max_prompt_tokens
+    policy, embedded = config.policy, isinstance(config.env, SimEnv)
+    prompt = policy.prompt_builder().build("", [], _screen(config))
+    pixels = math.prod(prompt.image_size) if embedded else policy.max_pixels
+    image = pixels // (policy.pixel_multiple**2 if policy.pixel_multiple > 1 else 64**2)
+    bytes_per_token = 2 if policy.dimensions.vocabulary > 30_000 else 1
+    system = len(prompt.system.encode()) // bytes_per_token
+    # A recalled action can be as long as the reply that made it.
+    history = min(policy.history, config.env.max_steps - 1) * (policy.max_new_tokens + 48 // bytes_per_token)
+    return image + system + history + _TEMPLATE_TOKENS + (48 if embedded else _TASK_TOKENS)
+
+
+def turn_tokens(config: Config) -> int:
+    return prompt_tokens(config) + config.policy.max_new_tokens
+
+
+def sampled_together(config: Config) -> int:
+    return max(1, min(len(config.env.desktops()), config.hardware.sample_batch_tokens // turn_tokens(config)))
+
+
+def screens_gib(config: Config) -> float:
+    """One copy of the screenshots of a step, or of an evaluation if that is larger."""
+    episodes = max(config.trainer.tasks_per_step * config.algo.group_size, config.trainer.eval_episodes)
+    per_pixel = 4 if isinstance(config.env, SimEnv) else _PNG_BYTES_PER_PIXEL
+    return episodes * config.env.max_steps * math.prod(_screen(config)) * per_pixel / GIB
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """In GiB."""
+
+    weights: float
+    trained: float
+    """Trainable weights in float32, their gradients and Adam's two moments."""
+    update: float
+    """Activations of one micro batch."""
+    cache: float
+    """Keys and values while sampling."""
+
+
+def _parts(config: Config) -> _Parts:
+    size, hardware, turn = config.policy.dimensions, config.hardware, turn_tokens(config)
+    number = 2 if hardware.dtype == "bfloat16" else 4
+    lora = config.policy.lora_rank * size.layers * (9 * size.hidden + 2 * size.kv_width + 3 * size.intermediate)
+    tokens = max(turn, hardware.micro_batch_tokens)
+    layer = number * (16 * size.hidden + 6 * size.intermediate)
+    kept = size.layers * number * size.hidden + layer if hardware.gradient_checkpointing else size.layers * layer
+    replies = tokens // turn * config.policy.max_new_tokens
+    logits = (_FUSED_LOGIT_ROWS if config.backend.name == "verl" else replies) * size.vocabulary * 4 * 4
+    learns = config.mode != "eval"
+    return _Parts(
+        weights=0 if config.sft.full else size.parameters * number / GIB,
+        trained=(size.parameters if config.sft.full else lora) * (16 if learns else 4) / GIB,
+        update=(tokens * kept + logits if learns else turn * layer) / GIB,
+        cache=sampled_together(config) * turn * size.layers * 2 * size.kv_width * number / GIB,
+    )
+
+
+def estimate(config: Config) -> Estimate:
+    """With `backend.sharing=auto`, for the first way of sharing that fits, or else the one that comes nearest."""
+    hardware, parts = config.hardware, _parts(config)
+    limits = hardware.gpu_gib, hardware.host_gib or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
+    if config.backend.name == "standalone":
+        model = parts.weights + parts.trained + max(parts.update, parts.cache) + hardware.feature_cache_mb / 1024
+        host = _SYSTEM + screens_gib(config)
+        if hardware.gpus:
+            return Estimate(_CUDA + model, host + _CUDA_PROCESS, *limits)
+        return Estimate(0, host + _PROCESS + model, *limits)
+    # The driver, the trainer and the agent loop; screenshots are in the last two and in Ray's store.
+    host = _SYSTEM + _RAY + 3 * _PROCESS + 5 * screens_gib(config)
+    if not hardware.gpus:
+        rank = 2 * (_PROCESS + parts.weights) + parts.trained + parts.update + parts.cache
+        return Estimate(0, host + ranks(config) * rank, *limits)
+    ways = ("sleep", "resident", "offload") if config.backend.sharing == "auto" else (config.backend.sharing,)
+    options = [_shared(config, parts, way, host, limits) for way in ways]
+    nearest = min(options, key=lambda option: max(option.host / limits[1], option.gpu / (limits[0] or math.inf)))
+    return next((option for option in options if option.fits), nearest)
+
+
+def _shared(config: Config, parts: _Parts, way: str, host: float, limits: tuple[float | None, float]) -> Estimate:
+    local = ranks(config)
+    actor = (parts.weights + parts.trained) / (local * config.backend.nodes)
+    vllm = parts.weights + parts.cache + _VLLM_WORKSPACE
+    gpu, parked = {
+        "sleep": (actor + max(vllm, parts.update), parts.weights),
+        "resident": (actor + vllm + parts.update, 0),
+        "offload": (max(vllm, actor + parts.update), parts.weights + actor),
+    }[way]
+    # Each rank reads the weights through host memory, before vLLM's two processes start.
+    rank = _CUDA_PROCESS + max(parts.weights, 2 * _PROCESS + parked)
+    return Estimate(_CUDA + gpu, host + local * rank, *limits, way, vllm)
