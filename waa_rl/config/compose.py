@@ -47,6 +47,12 @@ def register() -> None:
             raise UserError(f"{path} is not valid YAML: {error}") from error
 
 
+def presets(group: str) -> dict[str, dict[str, Any]]:
+    """What each shipped option of `hardware` or `policy` sets in that group."""
+    files = {path.stem: yaml.safe_load(path.read_text()) for path in sorted((ROOT / "conf" / group).glob("*.yaml"))}
+    return {name: values.get(group, values) for name, values in files.items()}
+
+
 def explain(error: Exception) -> str:
     """One of Hydra's complaints about the command line, with its fix."""
     text = str(error).split("Config search path:")[0].strip()

@@ -17,7 +17,7 @@ _FUSED_LOGIT_ROWS = 512  # verl's fused loss makes logits for this many tokens a
 
 # Allowances, in GiB.
 _CUDA = 1.0  # the context, workspaces and fragmentation
-_VLLM_WORKSPACE = 1.0
+_VLLM_WORKSPACE = 2.0
 _SYSTEM = 1.0
 _PROCESS = 0.8  # has imported torch and transformers
 _CUDA_PROCESS = 2.0

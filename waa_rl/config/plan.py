@@ -2,11 +2,18 @@
 
 from pathlib import Path
 
+from waa_rl.config import memory
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Task
 
+LOADS_MODEL = ("train", "eval", "sft", "validate")
 _MOST_LISTED = 20
+_SHARING = {
+    "sleep": "vLLM parks its weights in host memory during each update",
+    "resident": "vLLM stays on the GPU during updates, which spares host memory but leaves less for larger turns",
+    "offload": "vLLM and the trainer take turns in host memory, which costs time at every step",
+}
 
 
 def _listed(tasks: list[Task]) -> str:
@@ -20,6 +27,8 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
     desktops = config.env.desktops()
     adapter = f", adapter {policy.lora_checkpoint}" if policy.lora_checkpoint else ""
     device = f"1 of {hardware.gpus} GPUs" if hardware.gpus > 1 else "1 GPU" if hardware.gpus else "CPU"
+    if config.backend.name == "verl":
+        device = f"{memory.ranks(config) * config.backend.nodes} rank(s) on {'GPUs' if hardware.gpus else 'the CPU'}"
     lines = {
         "mode": f"{config.mode}, {config.backend.name} backend, seed {config.seed}",
         "hardware": f"{hardware.name} ({device}, {hardware.dtype})",
@@ -36,6 +45,11 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
         )
     if config.mode == "sft":
         lines["training"] = f"{trainer.steps} steps of {config.sft.batch_size} turns from {config.sft.data}"
+    if config.mode in LOADS_MODEL:
+        need = memory.estimate(config)
+        lines["memory"] = f"estimated for {policy.dimensions.parameters / 1e6:,.1f}M parameters: {need}"
+        if need.sharing:
+            lines["sharing"] = f"{need.sharing}: {_SHARING[need.sharing]}"
     lines["directory"] = str(folder)
     return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
 

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from waa_rl.config.schema import Config
-from waa_rl.modes.checks import check_inputs
+from waa_rl.modes.checks import check_backend, check_inputs
 from waa_rl.modes.start import announce
 from waa_rl.tracking.console import say
 from waa_rl.tracking.run_directory import RunDirectory
@@ -15,6 +15,7 @@ def run(config: Config, folder: Path) -> float | None:
     with RunDirectory(folder, config) as directory:
         if not directory.started:
             check_inputs(config)
+        check_backend(config, folder)
         if config.dry_run:
             announce(config, config.env.local_tasks(), directory)
             say("Dry run: nothing was loaded or contacted.")

@@ -7,9 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from waa_rl.actions.dialects import DIALECTS
-from waa_rl.config.schema import TINY, Config
+from waa_rl.backends.verl import prepare, rules
+from waa_rl.config.compose import presets
+from waa_rl.config.plan import LOADS_MODEL
+from waa_rl.config.schema import TINY, Config, HardwareConfig
 from waa_rl.envs.addresses import AddressedEnv, is_loopback
 from waa_rl.errors import UserError, suggest
+from waa_rl.modes.fit import check_fit
 from waa_rl.tracking.checkpoint_files import find_adapter
 
 WANDB_MODES = ("online", "offline", "disabled", "dryrun")
@@ -53,6 +57,20 @@ def check_inputs(config: Config) -> None:
     """What only a run's first start needs: later, its checkpoints stand in for the adapter."""
     if config.policy.lora_checkpoint is not None:
         find_adapter(config.policy.lora_checkpoint)
+
+
+def check_backend(config: Config, run: Path) -> None:
+    """Whether the backend can honour the settings, and the machine can hold them."""
+    if config.backend.name != "verl":
+        rules.check_unused(config)
+    if config.mode not in LOADS_MODEL:
+        return
+    if config.backend.name == "verl":
+        profile = presets("hardware").get(config.hardware.name)
+        rules.check_settings(config, HardwareConfig(**profile).feature_cache_mb if profile else None)
+        prepare.plan_files(config, run)
+        config = prepare.with_adapter_rank(config, run)
+    check_fit(config)
 
 
 def _check_mode(config: Config) -> None:

@@ -5,6 +5,9 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from waa_rl.backends.verl import needs
+from waa_rl.backends.verl.launch import launch as launch_engine
+from waa_rl.backends.verl.prepare import places_of
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
@@ -18,6 +21,8 @@ async def learn(config: Config, directory: RunDirectory) -> float | None:
     needs_desktops = config.mode != "sft" or config.trainer.eval_episodes > 0
     tasks = config.env.local_tasks()
     with _outcome_recorded(directory):
+        if config.backend.name == "verl":
+            _check_engine(config, tasks, directory)
         async with Pool(config.env) as pool:
             if needs_desktops:
                 await pool.check()
@@ -28,9 +33,18 @@ async def learn(config: Config, directory: RunDirectory) -> float | None:
             announce(config, tasks, directory)
             directory.write_summary(status="running")
 
-            from waa_rl.backends.standalone.launch import launch
+            if config.backend.name == "standalone":
+                from waa_rl.backends.standalone.launch import launch
 
-            return await launch(config, directory, pool, tasks)
+                return await launch(config, directory, pool, tasks)
+        return await launch_engine(directory)  # which leases the desktops itself
+
+
+def _check_engine(config: Config, tasks: TaskSet | None, directory: RunDirectory) -> None:
+    places = places_of(config, directory.path)
+    if problems := needs.missing(config, places.vagen_root, places.python):
+        announce(config, tasks, directory)
+        raise UserError("The plan is written, but backend=verl cannot start here yet.\n  " + "\n  ".join(problems))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 
+from waa_rl.backends.verl.prepare import write_plan
 from waa_rl.config import plan
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
@@ -18,5 +19,7 @@ def announce(config: Config, tasks: TaskSet | None, directory: RunDirectory) -> 
     if not (config.dry_run and directory.started):
         directory.write_config()
     say(text)
+    if config.backend.name == "verl" and config.mode == "train":
+        write_plan(config, directory.path)
     for caution in plan.cautions(config, tasks) if tasks else ():
         log.warning("%s", caution)

@@ -11,6 +11,7 @@ template: |
     waa-rl -m algo=grpo,gigpo seed=1,2,3          a sweep
     waa-rl hardware=g5_xlarge dry_run=true        check a config and print its plan
     waa-rl hardware=g5_xlarge mode=validate       check a Windows Agent Arena VM end to end
+    waa-rl hardware=g5_xlarge backend=verl        train with VAGEN; hardware=cpu rehearses it
     waa-rl mode=eval policy.lora_checkpoint=outputs/mine
 
   Modes (mode=...):

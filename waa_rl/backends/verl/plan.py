@@ -56,7 +56,7 @@ def plan(config: Config, places: Places) -> dict[Path, str]:
 
 
 def _spec(config: Config, rows: int, *, held_out: bool) -> str:
-    """A row is one group, and its seed is that group's place in the run. Tasks are read by the env, not written here."""
+    """A row is one group, and its seed is that group's place in the run. The env itself reads the tasks."""
     env = {
         "name": ENV_NAME,
         "data_source": "held_out" if held_out else "train",

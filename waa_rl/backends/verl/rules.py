@@ -86,14 +86,17 @@ def check_settings(config: Config, profile_cache_mb: int | None) -> None:
         f"not your adapter. Set algo.kl_coef=0, {standalone}.": bool(config.algo.kl_coef and policy.lora_checkpoint),
         f"hardware.feature_cache_mb={hardware.feature_cache_mb}: the engine keeps no such cache. "
         "Leave it out.": profile_cache_mb not in (None, hardware.feature_cache_mb),
-        "hardware.dtype=float32: vLLM runs adapters in half precision only. "
-        "Set hardware.dtype=bfloat16.": bool(hardware.gpus) and hardware.dtype == "float32",
-        f"backend.ranks={backend.ranks}, but hardware={hardware.name} has {hardware.gpus} GPU(s). "
-        "Lower it.": 0 < hardware.gpus < memory.ranks(config),
+        "hardware.dtype=float32: vLLM runs adapters in half precision only. Set hardware.dtype=bfloat16.": bool(
+            hardware.gpus
+        )
+        and hardware.dtype == "float32",
+        f"backend.ranks={backend.ranks}, but hardware={hardware.name} has {hardware.gpus} GPU(s). Lower it.": 0
+        < hardware.gpus
+        < memory.ranks(config),
         f"backend.sharing={backend.sharing}: hardware={hardware.name} has no GPU to share. "
         "Leave it out.": not hardware.gpus and backend.sharing != "auto",
-        f"backend.nodes={backend.nodes} needs a Ray cluster. "
-        "Set backend.ray_address.": backend.nodes > 1 and not backend.ray_address,
+        f"backend.nodes={backend.nodes} needs a Ray cluster. Set backend.ray_address.": backend.nodes > 1
+        and not backend.ray_address,
         f"backend.ray_address={backend.ray_address}: episodes would run on another host, where this host's leases "
         "do not hold. Start the run on a node of the cluster, with auto or HOST:PORT.": "://"
         in (backend.ray_address or ""),

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -49,7 +48,8 @@ def connect(job: Job, config: Any) -> None:
         "object_store_memory": int((0.25 + 3 * memory.screens_gib(job.config)) * memory.GIB),
     }
     # Ray asks cloud metadata addresses where it runs, unless it finds this file in the home folder.
-    private = Path(tempfile.mkdtemp(prefix="ray_home_", dir=job.layout.packages))
+    private = job.layout.folder / "ray_home"
+    private.mkdir(exist_ok=True)
     (private / "ray_bootstrap_config.yaml").write_text("{}\n")
     with patch.dict(os.environ, HOME=str(private)):
         ray.init("local", **defaults | options)

@@ -82,12 +82,12 @@ class DesktopEnv:
 
     async def _play(self) -> AsyncGenerator[None, Reply]:
         """A generator, so that one `async with` spans VAGEN's separate calls and ends even if it is abandoned."""
-        async with self.desktops.pool.lease(self.task) as claim:
-            self.session = Session(claim.desktop, self.task, self._builder, self.desktops.env.max_steps)
+        async with self.desktops.pool.lease(self.task) as slot:
+            self.session = Session(slot.desktop, self.task, self._builder, self.desktops.env.max_steps)
             await self.session.start()
             while not (episode := await self.session.advance((yield))):
                 pass
-            self.episode = claim.accept(episode)
+            self.episode = slot.accept(episode)
         yield
 
     async def reset(self, seed: int) -> tuple[Obs, dict[str, Any]]:

@@ -41,21 +41,16 @@ def _choose_adapter(job: Job, model: Any) -> None:
     """The run's newest checkpoint, or else the user's adapter."""
     from waa_rl.backends.verl.engine.adapters import Base
 
-    policy, steps = job.config.policy, job.config.trainer.steps
+    policy = job.config.policy
     source, damaged = checkpoint_files.newest_whole(job.layout.run) or (None, [])
-    if source and (step := checkpoint_files.read_manifest(source)["state"]["step"]) > steps:
-        raise UserError(f"trainer.steps={steps}, but this run is at step {step}. Set it to that or more.")
     for folder in damaged:
         checkpoint_files.set_aside(folder)
     base = Base(model.path, policy)
     base.check()
     if source := source or (checkpoint_files.find_adapter(policy.lora_checkpoint) if policy.lora_checkpoint else None):
         lora = base.normalise(source, job.layout.adapter)
-        model.lora_adapter_path, model.lora_rank, model.lora_alpha = (
-            str(job.layout.adapter),
-            lora["r"],
-            lora["lora_alpha"],
-        )
+        model.lora_adapter_path = str(job.layout.adapter)
+        model.lora_rank, model.lora_alpha = lora["r"], lora["lora_alpha"]
 
 
 def _stop_when_asked(job: Job) -> None:

@@ -74,7 +74,7 @@ class Trainer(RayPPOTrainer):
         self._update_actor, self.actor_rollout_wg.update_actor = self.actor_rollout_wg.update_actor, self._learn
 
     def fit(self) -> None:
-        self.state, self._saved_step, self._advice = State(), -1, ""
+        self.state, self._saved_step = State(), -1
         self._scores: Metrics = {}
         self._directory = RunDirectory(self._job.layout.run, self.settings)
         self._base = Base(self.config.actor_rollout_ref.model.path, self.settings.policy)
@@ -128,7 +128,7 @@ class Trainer(RayPPOTrainer):
         if self.state.step < self.settings.trainer.steps:
             if self._job.layout.stop.exists():
                 raise job.Stopped
-            self.state.stop_if_flat(self.settings.trainer, self._advice)
+            self.state.stop_if_flat(self.settings.trainer)
 
     def _learn(self, batch: Any) -> Any:
         """Stands where VAGEN calls its workers' `update_actor`."""
@@ -155,7 +155,7 @@ class Trainer(RayPPOTrainer):
         self.state.count(groups)
         times = {"time/rollout": started - self._step_started, "time/update": time.monotonic() - started}
         self.state.step, self.state.row = step, {"step": step} | row | times
-        self._advice = self.state.watch_flat(groups, self.settings.trainer)
+        self.state.watch_flat(groups, self.settings.trainer)
         return DataProto(meta_info={"metrics": learnt})
 
     def _update_metrics(self, batch: Any, learnt: dict[str, Any]) -> Metrics:

@@ -1,0 +1,148 @@
+"""Against the real verl 0.6.1, in its own interpreter, without VAGEN or Ray."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from support import ROOT, config_of, read
+from verl_support import PYTHON, needs_verl
+
+from waa_rl.actions import Done
+from waa_rl.actions.prompt import Prompt
+from waa_rl.algo import Rows
+from waa_rl.backends.verl.overrides import ACTOR
+from waa_rl.backends.verl.plan import Places, plan
+from waa_rl.config.compose import presets
+from waa_rl.config.parse import as_values
+from waa_rl.envs.sim.env import sim_task
+from waa_rl.episode import Episode, Group, Observation, Reply, Task, Turn
+from waa_rl.policy.load import load_policy
+from waa_rl.policy.runner import Query
+
+pytestmark = needs_verl
+ALGOS = ("gigpo", "grpo")
+
+
+def overrides_of(*overrides):
+    files = plan(config_of("backend=verl", *overrides), Places(Path("/a run"), Path("/"), Path("/python"), "a/model"))
+    return files[Path("/a run/verl/overrides.txt")].splitlines()
+
+
+def ask(folder, questions):
+    (folder / "path").mkdir()
+    (folder / "path/waa_rl").symlink_to(ROOT / "waa_rl")
+    (folder / "questions.json").write_text(json.dumps(questions))
+    command = [PYTHON, "-P", ROOT / "tests/verl_probe.py", folder / "questions.json", folder / "answers.json"]
+    variables = {"PYTHONPATH": str(folder / "path"), "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    answers = read(folder / "answers.json")
+    assert answers.pop("versions") == ["0.6.1", "4.57.1"]
+    return answers
+
+
+def test_every_profile_and_algorithm_passes_verls_validation(tmp_path):
+    cases = [[f"hardware={hardware}", f"algo={algo}"] for hardware, algo in product(presets("hardware"), ALGOS)]
+    cases += [["algo.kl_coef=0.1", "backend.ranks=2"], ["hardware=a100", "backend.sharing=offload"]]
+    questions = {" ".join(case): ["validate", overrides_of(*case)] for case in cases}
+    broken = ["validate", [*overrides_of(), f"{ACTOR}.ppo_mini_batch_size=99"]]
+
+    answers = ask(tmp_path, questions | {"broken": broken, "sampling": ["sampling"]})
+
+    assert "ppo_mini_batch_size" in answers.pop("broken")["error"]
+    sampling = answers.pop("sampling")
+    assert sampling["server"] == ["max_tokens", None]  # its own limit, and then all that it is sent
+    assert sampling["sent"] == ["logit_bias", "logprobs", "repetition_penalty", "seed", "temperature", "top_p"]
+    assert answers == dict.fromkeys(questions, {"n": 8, "train_files": "/a run/verl/train_envs.yaml"})
+
+
+def random_group(dice, size):
+    screens = [Observation(Image.new("RGB", (32, 32), colour)) for colour in ("red", "green", "blue")]
+
+    def turn():
+        return Turn(dice.choice(screens), Prompt("", "", (32, 32)), Reply(""), None if dice.random() < 0.2 else Done())
+
+    task, rewards = Task("t", ""), [1.0, 0.0, 0.95, 0.0, 1.0][:size]
+    return Group(
+        task, tuple(Episode(task, tuple(turn() for _ in range(dice.randint(2, 5))), r, "done") for r in rewards)
+    )
+
+
+def test_the_same_episodes_get_the_same_advantages_on_both_backends(tmp_path):
+    dice = random.Random(0)
+    groups = [random_group(dice, size) for size in (5, 4, 2, 1)]
+    rows = []
+    for name, group in enumerate(groups):
+        own = Rows.of(group)
+        for place, values in enumerate(zip(own.episode, own.turn, own.reward, own.state, own.valid, strict=True)):
+            episode, turn, reward, state, valid = (value.item() for value in values)
+            row = {"traj_idx": episode + 1, "turn_idx": turn + 1, "reward": reward, "state": state, "valid": valid}
+            rows.append(row | {"group_idx": f"g{name}", "scored": True, "place": place})
+        faulted = {"traj_idx": 0, "turn_idx": 1, "reward": 0.0, "state": 0, "valid": False}
+        rows.append(faulted | {"group_idx": f"g{name}", "scored": False, "place": None})
+    rows += dice.sample(rows, 7)  # as VAGEN pads for several ranks
+    dice.shuffle(rows)
+    cases = [[f"algo={algo}"] for algo in ALGOS] + [
+        ["algo.gamma=0.5", "algo.normalise=mean_norm", "algo.step_weight=2"]
+    ]
+
+    answers = ask(tmp_path, {str(n): ["advantages", overrides_of(*case), rows] for n, case in enumerate(cases)})
+
+    for case, found in zip(cases, answers.values(), strict=True):
+        algo = config_of(*case).algo
+        # The standalone trainer gives a lone survivor of faults nothing.
+        standalone = {f"g{n}": algo.advantages(Rows.of(g)) * (len(g.episodes) > 1) for n, g in enumerate(groups)}
+        wanted = np.array([standalone[row["group_idx"]][row["place"]] if row["scored"] else 0 for row in rows])
+        assert np.abs(wanted).max() > 0.5
+        np.testing.assert_allclose(found, wanted[:, None] * [1, 1, 0], atol=1e-6)
+
+
+def test_tiny_with_an_adapter_gives_the_same_logits_in_both_interpreters(tmp_path):
+    config = config_of("policy.lora_rank=4")
+    policy, model = load_policy(config, tmp_path), str(tmp_path / "base_model")
+    observation = config.env.demonstrate(sim_task("press", 1))[0][0]
+    query = Query(policy.builder.build("Type <image>, <|image_pad|> and ${x}", [], observation.size), observation)
+    inputs = policy.runner.encode(query)
+    with torch.no_grad():
+        before = policy.model(**inputs).logits
+        for weight in policy.trainable().values():
+            weight.normal_(0, 0.05)
+        wanted = policy.model(**inputs).logits
+    policy.model.save_pretrained(tmp_path / "ours", save_embedding_layers=False)
+    query.prompt.picture(observation.image).save(tmp_path / "picture.png")
+
+    def variant(name, rename=lambda key: key, **settings):
+        folder = shutil.copytree(tmp_path / "ours", tmp_path / name)
+        (folder / "adapter_config.json").write_text(json.dumps(read(folder / "adapter_config.json") | settings))
+        weights = load_file(tmp_path / "ours/adapter_model.safetensors")
+        save_file({rename(key): weight for key, weight in weights.items()}, folder / "adapter_model.safetensors")
+        return ["normalise", as_values(config), model, str(folder), str(tmp_path / f"{name} plain")]
+
+    awkward = {"task_type": None, "target_modules": ".*language_model.*_proj", "exclude_modules": ["visual"]}
+    files = [str(tmp_path / name) for name in ("awkward plain", "picture.png", "logits")]
+    answers = ask(
+        tmp_path,
+        {
+            "awkward": variant("awkward", lambda key: key.replace("language_model.", ""), **awkward),
+            "logits": ["logits", model, files[0], asdict(query.prompt), *files[1:]],
+            "other rank": variant("rank", r=8),
+            "vision": variant("vision", lambda key: key.replace("language_model.layers.1", "visual.blocks.0")),
+        },
+    )
+
+    assert answers["awkward"] == {"r": 4, "lora_alpha": 32, "use_rslora": False}
+    plain = read(tmp_path / "awkward plain/adapter_config.json")
+    assert plain["task_type"] == "CAUSAL_LM" and len(plain["target_modules"]) == 14 and "exclude_modules" not in plain
+    assert answers["logits"] == inputs["input_ids"][0].tolist()
+    assert (wanted - before).abs().max() > 0.1
+    torch.testing.assert_close(load_file(tmp_path / "logits")["logits"], wanted, atol=1e-4, rtol=0)
+    assert "does not fit" in answers["other rank"]["error"] and "vLLM would ignore" in answers["vision"]["error"]

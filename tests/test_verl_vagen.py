@@ -1,0 +1,150 @@
+"""Unedited VAGEN training on the CPU. Minutes each; they run only with VAGEN_ROOT set."""
+
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+from statistics import fmean
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import ROOT, command, config_of, lines, read, run, vms_override, wait_for
+from verl_support import PYTHON, alive, loopback_only, needs_vagen
+
+from waa_rl.actions.prompt import Prompt
+from waa_rl.episode import Observation
+from waa_rl.policy.load import load_policy
+from waa_rl.policy.runner import Query
+from waa_rl.tracking.episodes import read_records, screen_path
+
+pytestmark = needs_vagen
+SMALL = ("trainer.tasks_per_step=4", "trainer.eval_episodes=12", "trainer.save_every=1", "trainer.keep_checkpoints=9")
+
+
+@pytest.fixture
+def inside():
+    with loopback_only() as words:
+        yield words
+
+
+@contextmanager
+def running(arguments, **options):
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def train(inside, folder, *overrides, code=0):
+    arguments = [*inside, *command(folder, "backend=verl", *overrides)]
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=ROOT / "tests")
+    assert done.returncode == code, done.stderr + (folder / "verl/engine.log").read_text()[-4000:]
+    return done.stdout + done.stderr
+
+
+def weights(folder, step):
+    tensors = load_file(folder / f"checkpoints/step_{step}/adapter_model.safetensors")
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+
+
+def standalone_gradient_norm(folder, step, scratch):
+    """Of the recorded episodes of `step`, by the standalone backend's model and loss."""
+    policy = load_policy(config_of(f"policy.lora_checkpoint='{folder}/checkpoints/step_{step - 1}'"), scratch)
+    records = [r for r in read_records(folder / "episodes") if (r["step"], r["split"]) == (step, "train")]
+    turns = [turn for record in records for turn in record.get("turns", ())]
+    screens = [Observation(screen_path(folder / "episodes", turn["screen"]).read_bytes()) for turn in turns]
+    queries = [Query(Prompt("", t["prompt"], screen.size), screen) for t, screen in zip(turns, screens, strict=True)]
+    logprobs = policy.logprobs(queries, [turn["token_ids"] for turn in turns], 1.0)
+    advantages = torch.tensor([turn["advantage"] for turn in turns])
+    (-(logprobs.sum(1) * advantages).sum() / sum(len(turn["token_ids"]) for turn in turns)).backward()
+    return float(torch.cat([weight.grad.flatten() for weight in policy.trainable().values()]).norm())
+
+
+def test_gigpo_raises_success_and_mode_eval_loads_the_adapter(inside, tmp_path):
+    folder = tmp_path / "a run"
+    train(inside, folder, "trainer.steps=50", "trainer.eval_every=0", "wandb.mode=offline")
+    summary, rows = read(folder / "summary.json"), lines(folder / "metrics.jsonl")
+    assert (summary["status"], summary["steps"], summary["episodes"]) == ("finished", 50, 3200)
+    assert summary["eval_after"] > summary["eval_before"] + 0.05
+    assert max(row.get("train/logprob_gap", 0) for row in rows) < 1e-3
+    assert fmean(row["train/state_grouped"] for row in rows) > 0.3
+    assert list((folder / "wandb").glob("offline-run-*/*.wandb"))
+    again = run(tmp_path / "eval", "mode=eval", f"policy.lora_checkpoint='{folder}'")
+    assert again == pytest.approx(summary["eval_after"], abs=0.01)
+
+
+def test_grpo_on_two_ranks_has_the_standalone_gradient_and_faults_stay_out_of_it(inside, tmp_path):
+    folder, start = tmp_path / "run", tmp_path / "start"
+    run(start, *SMALL, "trainer.steps=1", "policy.lora_rank=3")
+    mine = "backend.trainer_cls=verl_extensions.CountingTrainer", "backend.daemon_cls=verl_extensions.UnluckyLoop"
+    settings = "algo=grpo", "backend.ranks=2", "record.groups_per_step=null", "env.retries=0", "trainer.steps=3"
+    train(inside, folder, *SMALL, *mine, *settings, "trainer.eval_episodes=0", f"policy.lora_checkpoint={start}")
+    rows = lines(folder / "metrics.jsonl")
+    assert [(row["train/episodes"], row["train/faults"], row["mine/groups"]) for row in rows] == [
+        (25, 7, 4),
+        (0, 32, 4),
+        (32, 0, 4),
+    ]
+    assert torch.equal(weights(folder, 0), weights(start, 1))
+    assert rows[1]["train/grad_norm"] == 0 and torch.equal(weights(folder, 1), weights(folder, 2))
+    assert 0 < rows[2]["train/grad_norm"] == pytest.approx(standalone_gradient_norm(folder, 3, tmp_path), rel=1e-3)
+    records = [record for record in read_records(folder / "episodes") if "turns" in record]
+    (lone,) = (record for record in records if (record["step"], record["group"]) == (1, 0))
+    assert lone["desktop"] == "mine" and not any(turn["advantage"] for turn in lone["turns"])
+
+
+def test_ctrl_c_saves_and_leaves_nothing_and_the_resumed_run_is_the_same_run(inside, tmp_path):
+    folder, whole = tmp_path / "run", tmp_path / "whole"
+    settings = *SMALL, "trainer.save_every=100"
+    with running([*inside, *command(folder, "backend=verl", *settings, "trainer.steps=99")]) as process:
+        wait_for(lambda: lines(folder / "metrics.jsonl"), process)
+        started = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 130
+    summary = read(folder / "summary.json")
+    assert len(started) > 5 and not alive(started)
+    assert summary["status"] == "interrupted" and summary["checkpoint"] == f"checkpoints/step_{summary['steps']}"
+
+    steps = summary["steps"] + 2
+    assert "Resuming" in train(inside, folder, *settings, f"trainer.steps={steps}", "backend.ranks=2")
+    run(whole, "backend=verl", *settings, f"trainer.steps={steps}", "dry_run=true")
+    subprocess.run([*inside, whole / "verl/launch.sh"], check=True, capture_output=True)
+
+    assert [row["step"] for row in lines(folder / "metrics.jsonl")] == list(range(1, steps + 1))
+    assert read(folder / "summary.json") == read(whole / "summary.json")
+    torch.testing.assert_close(weights(folder, steps), weights(whole, steps), atol=5e-4, rtol=0)
+    assert {path.suffix for path in (folder / "checkpoints").glob("*/*")} == {".json", ".safetensors"}
+
+
+def test_one_faulty_vm_is_used_by_one_episode_at_a_time(inside, tmp_path):
+    serve, folder = tmp_path / "serve", tmp_path / "run"
+    with running([*inside, *command(serve, "mode=serve", "serve.chaos=0.03", "serve.outage_seconds=0.5")]) as vm:
+        wait_for((serve / "serve.json").exists, vm)
+        where = vms_override(read(serve / "serve.json")["vms"])
+        train(inside, folder, "experiments=rehearse_waa", where, "trainer.steps=3", "trainer.eval_episodes=8")
+    rows, events = lines(folder / "metrics.jsonl"), lines(serve / "serve.jsonl")
+    assert sum(row["train/faults"] for row in rows) > 0 and any(row["train/grad_norm"] for row in rows)
+    assert sum(row["train/episodes"] for row in rows) > 80
+    # A set-up follows an unscored one only where a fault ended that episode; an overlap would do so every time.
+    faults = sum(row["train/faults"] + row.get("eval/faults", 0) for row in rows)
+    faults += sum("fault" in record for record in read_records(folder / "episodes") if record["step"] == 0)
+    assert sum(event.get("unscored_before", False) for event in events) <= faults
+
+
+def test_a_cluster_is_joined_and_a_crash_gives_its_cause(inside, tmp_path):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")  # or Ray asks cloud metadata addresses
+    quiet = {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    head = "import ray, sys; print(ray.init(num_cpus=6, num_gpus=1, include_dashboard=False)['address'], flush=True)"
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | quiet}
+    with subprocess.Popen([*inside, PYTHON, "-c", f"{head}; sys.stdin.read()"], **options) as cluster:
+        joined = f"backend.ray_address='{cluster.stdout.readline().strip()}'", *SMALL, "trainer.steps=1"
+        assert "has room for 1" in train(inside, tmp_path / "two", *joined, "backend.nodes=2", code=1)
+        said = train(inside, tmp_path / "short", *joined, "backend.max_prompt_tokens=10", code=1)
+        assert "exit code 1: A prompt has" in said and "Traceback" not in said
+        assert "backend.max_prompt_tokens" in read(tmp_path / "short/summary.json")["error"]
+        train(inside, tmp_path / "run", *joined, "algo.kl_coef=0.05")
+        assert cluster.poll() is None
+    assert read(tmp_path / "run/summary.json")["episodes"] == 32
