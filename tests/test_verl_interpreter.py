@@ -62,7 +62,7 @@ def test_every_profile_and_algorithm_passes_verls_validation(tmp_path):
     sampling = answers.pop("sampling")
     assert sampling["server"] == ["max_tokens", None]  # its own limit, and then all that it is sent
     assert sampling["sent"] == ["logit_bias", "logprobs", "repetition_penalty", "seed", "temperature", "top_p"]
-    assert answers == dict.fromkeys(questions, {"n": 8, "train_files": "/a run/verl/train_envs.yaml"})
+    assert answers == {key: {"n": 8, "train_files": "/a run/verl/train_envs.yaml"} for key in questions}
 
 
 def random_group(dice, size):

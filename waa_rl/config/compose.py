@@ -27,7 +27,8 @@ def _defaults(cls: type) -> dict[str, Any]:
         if field.default is not dataclasses.MISSING:
             values[field.name] = field.default
         elif field.default_factory is not dataclasses.MISSING:
-            values[field.name] = field.default_factory()
+            made: Any = field.default_factory()
+            values[field.name] = _defaults(type(made)) if dataclasses.is_dataclass(made) else made
         elif field.name in PLUGGABLE:  # open to overrides, while the chosen subclass keeps its own defaults
             values[field.name] = dict.fromkeys(_defaults(PLUGGABLE[field.name]), MISSING)
         else:

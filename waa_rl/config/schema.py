@@ -75,7 +75,7 @@ class PolicyConfig(Settings):
     max_new_tokens: PositiveInt = 128
     temperature: Positive = 1.0
     image_processor: dict[str, Any] = field(default_factory=dict)
-    dimensions: Operational[Dimensions]
+    dimensions: Operational[Dimensions] = field(default_factory=Dimensions)
 
     def prompt_builder(self) -> PromptBuilder:
         return PromptBuilder(
