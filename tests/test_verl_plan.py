@@ -212,8 +212,8 @@ def test_the_adapter_is_counted_as_peft_builds_it():
 def test_what_cannot_fit_is_refused_with_a_setting_that_does(tmp_path, overrides):
     with pytest.raises(UserError, match=r"estimated not to fit.*hardware\.check_memory=false") as raised:
         run(tmp_path, "dry_run=true", *overrides)
-    advice = str(raised.value).partition("It would fit with ")[2].partition(". To try")[0]
-    kept = [override for override in overrides if override.partition("=")[0] != advice.partition("=")[0]]
-    assert memory.estimate(config_of(*kept, advice)).fits
+    advice = str(raised.value).partition("It would fit with ")[2].partition(". To try")[0].split()
+    changed = dict(override.split("=") for override in [*overrides, *advice])
+    assert memory.estimate(config_of(*map("=".join, changed.items()))).fits
     run(tmp_path, "dry_run=true", "hardware.check_memory=false", *overrides)
     assert (tmp_path / "plan.txt").exists()

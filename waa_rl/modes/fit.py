@@ -43,10 +43,14 @@ def _alternatives(config: Config) -> Iterator[tuple[str, Config]]:
         value = getattr(getattr(config, group), key)
         while (value := value // 2) >= least:
             yield change(group, key, value)
+    policies = {name: values for name, values in presets("policy").items() if values["model"] != TINY}
+    sizes = {name: Dimensions(**values["dimensions"]) for name, values in policies.items()}
+    # A profile brings a policy of its own, unless one is named.
+    same = "".join(f" policy={name}" for name, values in policies.items() if values["model"] == config.policy.model)
     machines = [HardwareConfig(**values) for values in presets("hardware").values()]
     for machine in sorted(machines, key=lambda machine: (machine.gpu_gib or 0, machine.host_gib or 0)):
         if machine.gpus:
-            yield f"hardware={machine.name}", replace(config, hardware=machine)
-    sizes = {name: Dimensions(**p["dimensions"]) for name, p in presets("policy").items() if p["model"] != TINY}
+            yield f"hardware={machine.name}{same}", replace(config, hardware=machine)
     for name in sorted(sizes, key=lambda name: -sizes[name].parameters):
-        yield f"policy={name}", change("policy", "dimensions", sizes[name])[1]
+        if config.backend.name != "verl" or "pixel_multiple" in policies[name]:
+            yield f"policy={name}", change("policy", "dimensions", sizes[name])[1]

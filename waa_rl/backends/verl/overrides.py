@@ -6,14 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from waa_rl.algo import GRPO, GiGPO
+from waa_rl.algo import GRPO, Algorithm, GiGPO
 from waa_rl.backends.verl.layout import ENV_NAME, Layout
 from waa_rl.config import memory
 from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
 
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
-ESTIMATORS = {GiGPO: "gigpo", GRPO: "episode_grpo"}
+ESTIMATORS: dict[type[Algorithm], str] = {GiGPO: "gigpo", GRPO: "episode_grpo"}
 """verl's own `grpo` compares single turns, and its name cannot be registered again."""
 OWN_ESTIMATOR = "waa_rl_custom"
 REHEARSAL = "rehearsal"

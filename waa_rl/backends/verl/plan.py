@@ -10,6 +10,7 @@ import yaml
 
 from waa_rl.backends.verl import overrides, rules
 from waa_rl.backends.verl.layout import ENV_NAME, FORMAT, Layout
+from waa_rl.config import memory
 from waa_rl.config.parse import as_values
 from waa_rl.config.schema import TINY, Config
 from waa_rl.errors import UserError
@@ -105,6 +106,7 @@ def _script(config: Config, places: Places, layout: Layout) -> str:
     root = quoted(places.vagen_root) if places.vagen_root else '"${VAGEN_ROOT:?set it to a checkout of VAGEN}"'
     python = quoted(places.python) if places.python else '"${VAGEN_PYTHON:?set it to the result of make verl-env}"'
     tiny = f"PYTHONPATH={quoted(layout.packages)} {quoted(places.own_python)} -P -m waa_rl.backends.verl.tiny"
+    pretended = ",".join(str(-1 - rank) for rank in range(memory.ranks(config)))  # Ray counts them; CUDA finds none
     lines = [
         "#!/usr/bin/env bash",
         "# Starts or resumes this run in vagen.main_ppo, with our trainer. Arguments are further overrides.",
@@ -117,7 +119,7 @@ def _script(config: Config, places: Places, layout: Layout) -> str:
         "export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1 PYTHONUNBUFFERED=1",
         "export RAY_DEDUP_LOGS=0 RAY_COLOR_PREFIX=0 RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1",
         *([] if config.backend.ray_address else ["export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 GLOO_SOCKET_IFNAME=lo"]),
-        *([] if config.hardware.gpus else ["export CUDA_VISIBLE_DEVICES="]),
+        *([] if config.hardware.gpus else [f"export CUDA_VISIBLE_DEVICES={pretended}"]),
         f'exec "$python" -P -m waa_rl.backends.verl.engine.main {quoted(places.run)} "$@"',
     ]
     return "\n".join(lines) + "\n"
