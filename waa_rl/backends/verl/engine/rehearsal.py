@@ -11,20 +11,20 @@ import transformers
 from peft import get_peft_model, set_peft_model_state_dict
 from torch.distributed.fsdp import _init_utils
 from verl.single_controller.base.decorator import Dispatch, register
+from verl.workers import fsdp_workers
 from verl.workers.rollout import base, replica
 
 from waa_rl.backends.verl.engine.screens import pixels
-from waa_rl.backends.verl.engine.worker import Worker
+from waa_rl.backends.verl.engine.worker import ActorWorker
 from waa_rl.backends.verl.overrides import REHEARSAL
 
 _GATHER_SECONDS = 0.02
 
 
-class CpuWorker(Worker):
+class CpuWorker(ActorWorker):
     def __init__(self, *args: Any, **options: Any) -> None:
         torch.distributed.init_process_group("gloo", rank=int(os.environ["RANK"]))
         vars(torch.cpu).update(
-            is_available=lambda: False,  # which spares verl's rounds of garbage collection for a GPU's sake
             empty_cache=lambda: None,
             get_rng_state=torch.get_rng_state,
             set_rng_state=torch.set_rng_state,
@@ -32,6 +32,7 @@ class CpuWorker(Worker):
             max_memory_allocated=lambda: 0,
             max_memory_reserved=lambda: 0,
         )
+        vars(fsdp_workers).update(aggressive_empty_cache=lambda force_sync: None)
         vars(_init_utils).update(_check_module_states_for_sync_module_states=lambda _: None)
         super().__init__(*args, **options)
 

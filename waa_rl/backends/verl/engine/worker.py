@@ -15,7 +15,7 @@ from waa_rl.backends.verl.engine.screens import unpack
 Tensors = dict[str, torch.Tensor]
 
 
-class Worker(AsyncActorRolloutRefWorker):
+class ActorWorker(AsyncActorRolloutRefWorker):
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def init_model(self) -> None:
         if threads := self.config.waa_rl.threads:
