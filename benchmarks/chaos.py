@@ -27,7 +27,7 @@ def true_reward(record: dict[str, Any]) -> float:
     family, layout = record["task"]["id"].split("-")
     screen = Screen(problem(family, int(layout)), (128, 128))
     actions = [from_record(turn["action"]) for turn in record["turns"] if turn["action"]]
-    final = None if record["ending"] == "max_steps" else actions.pop()
+    final = actions.pop() if record["ending"] in ("done", "fail") else None
     for action in actions:
         screen.apply(action)
     return screen.problem.score(screen.world, final)
@@ -56,7 +56,7 @@ def chaos_run(folder: Path, steps: int) -> dict[str, Any]:
             server.terminate()
     events = [json.loads(line) for line in (served / "serve.jsonl").read_text().splitlines()]
     summary = json.loads((trained / "summary.json").read_text())
-    episodes = [record for record in read_records(trained / "episodes") if "reward" in record]
+    episodes = [record for record in read_records(trained / "episodes") if record.get("replayed") is False]
     return {
         "episodes_begun": sum(event["event"] == "setup" for event in events),
         "mishaps": Counter(event["mishap"] for event in events if event["event"] == "chaos"),

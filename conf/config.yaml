@@ -1,13 +1,14 @@
 # Defaults are in the dataclasses (waa_rl/config/schema.py); these files hold the differences.
-# Order matters: a hardware profile may replace env and policy, and an experiment may replace anything.
+# Order matters: a hardware profile may replace env and policy, a backend turns off what it lacks, and an experiment
+# may replace anything.
 defaults:
   - dataclass_defaults
   - _self_
-  - backend: standalone
   - env: sim
   - algo: gigpo
   - policy: tiny
   - hardware: cpu
+  - backend: standalone
   - launch: local
   - experiments: null
   - override hydra/help: waa_rl

@@ -34,7 +34,7 @@ def trainer_for(folder, *overrides):
 def test_the_objective_by_hand():
     ratios = torch.tensor([1.0, 2.0, 2.0, 0.5, 0.5])
     logprobs = ratios.log().requires_grad_()
-    batch = TokenBatch(logprobs, torch.zeros(5), torch.tensor([1.0, 1, -1, 1, -1]), torch.zeros(5))
+    batch = TokenBatch(logprobs, torch.zeros(5), torch.zeros(5), torch.tensor([1.0, 1, -1, 1, -1]), torch.zeros(5))
     loss = clipped_loss(batch, 0.2, 0.3)
     loss.sum().backward()
     assert loss.tolist() == pytest.approx([-1, -1.3, 2, -0.5, 0.8])

@@ -15,6 +15,10 @@ from waa_rl.actions.types import Action, Point
 Box = tuple[int, int, int, int]
 """Left, top, right, bottom in pixels; right and bottom are exclusive."""
 
+Ending = Literal["done", "fail", "max_steps", "stuck"]
+
+LARGEST_KEPT_DECODED = 256 * 256
+
 
 @dataclass(frozen=True)
 class Task:
@@ -33,7 +37,7 @@ class Task:
 class Observation:
     """A screenshot, with the places on it that change without the state changing.
 
-    Given PNG bytes, it keeps only those: a decoded 1920x1080 frame is 8 MB, and a step holds hundreds.
+    It keeps a large one only as a PNG: a decoded 1920x1080 frame is 8 MB, and a step holds hundreds.
     """
 
     def __init__(
@@ -45,6 +49,8 @@ class Observation:
         image = self.image  # decodes fully, so a cut PNG raises OSError here
         self.size = image.size
         self.digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+        if image.width * image.height > LARGEST_KEPT_DECODED:
+            self._picture = self.png
 
     @property
     def image(self) -> Image.Image:
@@ -68,6 +74,7 @@ class Reply:
     text: str
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
+    """Empty for a demonstration, which no policy sampled."""
     policy_version: int = 0
     """The number of training steps behind the weights that sampled it."""
     entropy: float = 0.0
@@ -93,9 +100,11 @@ class Episode:
     task: Task
     turns: tuple[Turn, ...]
     reward: float
-    ending: Literal["done", "fail", "max_steps"]
+    ending: Ending
     desktop: str = ""
     seconds: float = 0.0
+    replayed: bool = False
+    """A stored success or a demonstration. It is learnt from, and never counts in a reported rate."""
 
     @property
     def success(self) -> bool:

@@ -14,3 +14,8 @@ trainer:
   eval_every: 0
   eval_episodes: 8
   stop_after_flat: 12
+  max_staleness: 4
+
+curriculum:
+  focus: true
+  replay: true

@@ -75,6 +75,7 @@ class Algorithm(Settings, ABC):
     clip_low: Share = 0.2
     clip_high: Positive = 0.28
     kl_coef: NonNegative = 0.0
+    max_importance: Annotated[float, Ge(1)] = 2.0
 
     @abstractmethod
     def advantages(self, rows: Rows) -> Floats:

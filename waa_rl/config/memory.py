@@ -6,11 +6,15 @@ from dataclasses import dataclass
 
 from waa_rl.config.schema import Config
 from waa_rl.envs.sim import SimEnv
+from waa_rl.episode import LARGEST_KEPT_DECODED
 
 GIB = 2**30
+MOST_LOGITS = 2**26
+"""The standalone backend makes this many at a time."""
 
 _UNKNOWN_SCREEN = 1920, 1080
 _PNG_BYTES_PER_PIXEL = 1.0  # a desktop with a photograph on it; windows compress far better
+_NF4_BYTES = 0.516  # four bits, and a share of each block's scale
 _TASK_TOKENS = 400  # a task's text; the longest stock instruction has 424 characters
 _TEMPLATE_TOKENS = 32
 _FUSED_LOGIT_ROWS = 512  # verl's fused loss makes logits for this many tokens at a time
@@ -80,10 +84,12 @@ def sampled_together(config: Config) -> int:
 
 
 def screens_gib(config: Config) -> float:
-    """One copy of the screenshots of a step, or of an evaluation if that is larger."""
-    episodes = max(config.trainer.tasks_per_step * config.algo.group_size, config.trainer.eval_episodes)
-    per_pixel = 4 if isinstance(config.env, SimEnv) else _PNG_BYTES_PER_PIXEL
-    return episodes * config.env.max_steps * math.prod(_screen(config)) * per_pixel / GIB
+    """One copy of the screenshots of a step or an evaluation, whichever is larger, and of the steps played ahead."""
+    step, pixels = config.trainer.tasks_per_step * config.algo.group_size, math.prod(_screen(config))
+    episodes = max(step, config.trainer.eval_episodes) + config.trainer.max_staleness * step
+    drawn = 4 if pixels <= LARGEST_KEPT_DECODED else _PNG_BYTES_PER_PIXEL / 20
+    per_pixel = drawn if isinstance(config.env, SimEnv) else _PNG_BYTES_PER_PIXEL
+    return episodes * config.env.max_steps * pixels * per_pixel / GIB
 
 
 @dataclass(frozen=True)
@@ -106,11 +112,13 @@ def _parts(config: Config) -> _Parts:
     tokens = max(turn, hardware.micro_batch_tokens)
     layer = number * (16 * size.hidden + 6 * size.intermediate)
     kept = size.layers * number * size.hidden + layer if hardware.gradient_checkpointing else size.layers * layer
-    replies = tokens // turn * config.policy.max_new_tokens
-    logits = (_FUSED_LOGIT_ROWS if config.backend.name == "verl" else replies) * size.vocabulary * 4 * 4
+    own = min(tokens * size.vocabulary, MOST_LOGITS)
+    logits = (_FUSED_LOGIT_ROWS * size.vocabulary if config.backend.name == "verl" else own) * 4 * 4
+    matrices = size.layers * size.hidden * (2 * size.hidden + 2 * size.kv_width + 3 * size.intermediate)
+    spared = matrices * (number - _NF4_BYTES) if config.policy.load_in_4bit else 0
     learns = config.mode != "eval"
     return _Parts(
-        weights=0 if config.sft.full else size.parameters * number / GIB,
+        weights=0 if config.sft.full else (size.parameters * number - spared) / GIB,
         trained=(size.parameters if config.sft.full else lora) * (16 if learns else 4) / GIB,
         update=(tokens * kept + logits if learns else turn * layer) / GIB,
         cache=sampled_together(config) * turn * size.layers * 2 * size.kv_width * number / GIB,

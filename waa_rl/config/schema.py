@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Le
+from annotated_types import Ge, Gt, Le
 
 from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.algo import Algorithm
@@ -66,6 +66,7 @@ class PolicyConfig(Settings):
     allow_other_base: Operational[bool] = False
     lora_rank: PositiveInt = 16
     lora_alpha: PositiveInt = 32
+    load_in_4bit: bool = False
     dialect: str = "calls"
     max_pixels: PositiveInt = 1_003_520
     pixel_multiple: PositiveInt = 1
@@ -97,6 +98,16 @@ class TrainerConfig(Settings):
     eval_episodes: Count = 8
     eval_temperature: NonNegative = 0.0
     stop_after_flat: Operational[Count] = 20
+    max_staleness: Operational[Count] = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurriculumConfig(Settings):
+    focus: bool = False
+    revisit: Annotated[float, Gt(0), Le(1)] = 0.03
+    replay: bool = False
+    replay_mb: Operational[Positive] = 2000.0
+    demonstrations: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +163,7 @@ class Config(Settings):
     algo: Algorithm
     policy: PolicyConfig
     trainer: TrainerConfig
+    curriculum: CurriculumConfig
     backend: BackendConfig
     sft: SftConfig
     hardware: Operational[HardwareConfig]

@@ -68,6 +68,7 @@ class Env(Settings, ABC):
     task_ids: list[str] = field(default_factory=list)
     eval_task_ids: list[str] = field(default_factory=list)
     max_steps: PositiveInt = 15
+    stuck_after: Count = 0
     settle_seconds: Operational[NonNegative] = 5.0
     retries: Operational[Count] = 2
     rest_after_faults: Operational[PositiveInt] = 3
@@ -103,7 +104,4 @@ class Env(Settings, ABC):
 
     def demonstrate(self, task: Task) -> list[tuple[Observation, Action]]:
         """A scripted expert's screens and actions."""
-        raise UserError(
-            "sft.data=expert: this env has no scripted expert. "
-            "Set sft.data to a folder of demonstrations, or to a run directory with successful episodes."
-        )
+        raise UserError("this env has no scripted expert.")

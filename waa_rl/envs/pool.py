@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 from waa_rl.envs.base import Desktop, Env
+from waa_rl.envs.meter import Usage
 from waa_rl.envs.slot import Slot
 from waa_rl.episode import Fault, Task
 from waa_rl.errors import UserError
@@ -36,6 +38,10 @@ class Pool:
         self._chores: dict[asyncio.Task[None], Slot] = {}
         self._poll: asyncio.TimerHandle | None = None
         self._told_of_other_job = False
+        self._read_at = time.monotonic()
+        self.has_room = asyncio.Event()
+        """Set while one more episode would be the next to get a desktop."""
+        self.has_room.set()
 
     @property
     def desktops(self) -> list[Desktop]:
@@ -77,6 +83,16 @@ class Pool:
     def usable(self, task: Task) -> bool:
         """False once every desktop has found that the task pays for nothing or cannot be scored."""
         return any(task.id not in slot.refused for slot in self._slots)
+
+    def leaks(self, task: Task) -> bool:
+        return any(slot.leaks(task) for slot in self._slots)
+
+    def usage(self) -> Usage | None:
+        """Since the last call. None for desktops that take no time."""
+        if self._env.instant:
+            return None
+        before, self._read_at = self._read_at, time.monotonic()
+        return Usage(sum(slot.meter.read() for slot in self._slots), (self._read_at - before) * len(self._slots))
 
     def refusals(self) -> str:
         return "\n".join(
@@ -153,6 +169,10 @@ class Pool:
                 else:
                     contested.append(slot)
         self._waits = [wait for wait in self._waits if not wait.granted.done()]
+        if free or not self._waits:
+            self.has_room.set()
+        else:
+            self.has_room.clear()
         for slot in self._slots:
             if not (self._waits and slot in contested):
                 slot.lease.stop_waiting()

@@ -1,12 +1,13 @@
 """One episode on one desktop, a turn at a time: prompt, parse, act, and score after the last turn."""
 
 import time
-from typing import Literal
 
 from waa_rl.actions import Done, Fail, InvalidAction
 from waa_rl.actions.prompt import Prompt, PromptBuilder
 from waa_rl.envs.base import Desktop
-from waa_rl.episode import Episode, Fault, Observation, Reply, Task, Turn
+from waa_rl.envs.meter import Meter
+from waa_rl.envs.stuck import StuckWatch
+from waa_rl.episode import Ending, Episode, Fault, Observation, Reply, Task, Turn
 
 
 async def checked_score(desktop: Desktop, task: Task, final_action: Done | Fail | None) -> float:
@@ -22,7 +23,17 @@ class Session:
     observation: Observation
     prompt: Prompt
 
-    def __init__(self, desktop: Desktop, task: Task, builder: PromptBuilder, max_steps: int) -> None:
+    def __init__(
+        self,
+        desktop: Desktop,
+        task: Task,
+        builder: PromptBuilder,
+        max_steps: int,
+        watch: StuckWatch | None = None,
+        meter: Meter | None = None,
+    ) -> None:
+        self._watch = watch
+        self._meter = meter or Meter()
         self.turns: list[Turn] = []
         self._desktop = desktop
         self._task = task
@@ -31,7 +42,8 @@ class Session:
         self._started = time.monotonic()
 
     async def start(self) -> None:
-        self._show(await self._desktop.reset(self._task))
+        with self._meter:
+            self._show(await self._desktop.reset(self._task))
 
     def _show(self, observation: Observation) -> None:
         past = [turn.action for turn in self.turns]
@@ -48,13 +60,18 @@ class Session:
         try:
             if isinstance(action, Done | Fail):
                 return await self._finish(action, "done" if isinstance(action, Done) else "fail")
-            self._show(seen if action is None else await self._desktop.step(action))
-            return await self._finish(None, "max_steps") if len(self.turns) >= self._max_steps else None
+            with self._meter:
+                self._show(seen if action is None else await self._desktop.step(action))
+            if len(self.turns) >= self._max_steps:
+                return await self._finish(None, "max_steps")
+            stuck = self._watch and await self._watch.stuck(self.turns, self.observation)
+            return await self._finish(None, "stuck") if stuck else None
         except Fault as fault:
             fault.frame = fault.frame or self.turns[0].observation
             raise
 
-    async def _finish(self, final: Done | Fail | None, ending: Literal["done", "fail", "max_steps"]) -> Episode:
-        reward = await checked_score(self._desktop, self._task, final)
+    async def _finish(self, final: Done | Fail | None, ending: Ending) -> Episode:
+        with self._meter:
+            reward = await checked_score(self._desktop, self._task, final)
         seconds = time.monotonic() - self._started
         return Episode(self._task, tuple(self.turns), reward, ending, self._desktop.name, seconds)

@@ -5,9 +5,13 @@ import logging
 import time
 from collections import Counter
 
+from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.envs.base import Desktop, Env
 from waa_rl.envs.leaks import LeakWatch, idle_score
 from waa_rl.envs.lease import Lease
+from waa_rl.envs.meter import Meter
+from waa_rl.envs.session import Session
+from waa_rl.envs.stuck import StuckWatch
 from waa_rl.episode import Episode, Fault, Task
 from waa_rl.errors import UserError
 
@@ -23,6 +27,7 @@ class Slot:
     def __init__(self, desktop: Desktop, env: Env) -> None:
         self.desktop = desktop
         self.lease = Lease(desktop.lease_keys)
+        self.meter = Meter()
         self.in_use = False
         self.resting = False
         self.last_fault = ""
@@ -50,11 +55,23 @@ class Slot:
         """Make sure, when that is due, that the task does not pay here for nothing."""
         if not (self._env.leaks and self._watch.control_due(task)):
             return
-        self._watch.record_control(task, await idle_score(self.desktop, task))
+        await self._control(task)
         if task.id in self._watch.leaking and await self._restore():
             log.warning("%s paid for doing nothing on %s, which has been restored.", task.id, self.desktop.name)
-            self._watch.record_control(task, await idle_score(self.desktop, task))
+            await self._control(task)
         self._judge_leak(task)
+
+    async def _control(self, task: Task) -> None:
+        with self.meter:
+            self._watch.record_control(task, await idle_score(self.desktop, task))
+
+    def leaks(self, task: Task) -> bool:
+        return task.id in self._watch.leaking
+
+    def session(self, task: Task, builder: PromptBuilder) -> Session:
+        env = self._env
+        watch = StuckWatch(env.stuck_after, inline=env.instant) if env.stuck_after else None
+        return Session(self.desktop, task, builder, env.max_steps, watch, self.meter)
 
     def accept(self, episode: Episode) -> Episode:
         """Every scored episode passes through here, which may still find its reward false."""

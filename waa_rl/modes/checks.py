@@ -44,6 +44,8 @@ def _check_policy(config: Config) -> None:
         )
     if policy.max_pixels < (least := policy.pixel_multiple**2):
         raise UserError(f"policy.max_pixels={policy.max_pixels} is less than one image token. Use {least} or more.")
+    if policy.load_in_4bit and not config.dry_run and not find_spec("bitsandbytes"):
+        raise UserError("policy.load_in_4bit=true needs bitsandbytes. Install it: pip install 'bitsandbytes>=0.50'")
     folder = Path(policy.model).expanduser()
     if policy.model != TINY and folder.is_dir() and not (folder / "config.json").is_file():
         adapter = (folder / "adapter_config.json").exists()
@@ -81,6 +83,13 @@ def _check_mode(config: Config) -> None:
             f"sft.data={config.sft.data}: no such folder. "
             "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
         )
+    if (folder := config.curriculum.demonstrations) not in (None, "expert") and not Path(folder).expanduser().is_dir():
+        raise UserError(
+            f"curriculum.demonstrations={folder}: no such folder. "
+            "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
+        )
+    if config.sft.full and config.policy.load_in_4bit:
+        raise UserError("sft.full=true cannot train the weights of policy.load_in_4bit=true. Drop one.")
     if config.sft.full and config.mode != "sft":
         raise UserError("sft.full=true applies to mode=sft only; RL trains an adapter. Add mode=sft or drop it.")
     if config.sft.full and config.policy.lora_checkpoint:

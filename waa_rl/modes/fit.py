@@ -43,6 +43,8 @@ def _alternatives(config: Config) -> Iterator[tuple[str, Config]]:
         value = getattr(getattr(config, group), key)
         while (value := value // 2) >= least:
             yield change(group, key, value)
+    if config.backend.name == "standalone" and not config.sft.full:
+        yield change("policy", "load_in_4bit", True)
     policies = {name: values for name, values in presets("policy").items() if values["model"] != TINY}
     sizes = {name: Dimensions(**values["dimensions"]) for name, values in policies.items()}
     # A profile brings a policy of its own, unless one is named.

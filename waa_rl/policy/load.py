@@ -35,7 +35,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     try:
         processor = transformers.AutoProcessor.from_pretrained(source)
         model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
-            source, dtype=dtype, device_map=device, use_safetensors=True
+            source, dtype=dtype, device_map=device, use_safetensors=True, **_quantisation(settings, dtype)
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(
@@ -56,6 +56,21 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     policy = Policy(model, processor, settings, hardware)
     policy.base_fingerprint = base
     return policy
+
+
+def _quantisation(settings: PolicyConfig, dtype: torch.dtype) -> dict[str, Any]:
+    """NF4 for the language model's layers. The vision tower, which must read small text, and the head stay exact."""
+    if not settings.load_in_4bit:
+        return {}
+    exact = ("visual", "vision_model", "vision_tower", "connector", "multi_modal_projector")
+    config = transformers.BitsAndBytesConfig(  # type: ignore[no-untyped-call]
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+        llm_int8_skip_modules=["lm_head", *(f"model.{name}" for name in exact)],
+    )
+    return {"quantization_config": config}
 
 
 def _device(hardware: HardwareConfig) -> str:

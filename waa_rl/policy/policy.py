@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 
+from waa_rl.config.memory import MOST_LOGITS
 from waa_rl.config.schema import HardwareConfig, PolicyConfig
 from waa_rl.episode import Reply
 from waa_rl.errors import UserError
-from waa_rl.policy.batched import BATCHED_TYPES, BatchedRunner
+from waa_rl.policy.batched import BatchedRunner, supported
 from waa_rl.policy.runner import Query, Runner
 
 Seed = tuple[int, ...]
@@ -31,9 +33,9 @@ class Policy:
         self.base_fingerprint = ""
         self.base = model.get_base_model() if hasattr(model, "peft_config") else model
         self.runner = (
-            BatchedRunner(self.base, processor, hardware.feature_cache_mb * 2**20)
-            if self.base.config.model_type in BATCHED_TYPES
-            else Runner(self.base, processor)
+            BatchedRunner(self.base, processor, hardware.micro_batch_tokens, hardware.feature_cache_mb * 2**20)
+            if supported(self.base.config)
+            else Runner(self.base, processor, hardware.micro_batch_tokens)
         )
         self._stop = _stop_tokens(self.base, processor.tokenizer)
         self._banned = torch.zeros(self.base.config.get_text_config().vocab_size, dtype=torch.bool)
@@ -53,11 +55,12 @@ class Policy:
     def _log_distribution(self, logits: Tensor, temperature: float) -> Tensor:
         return (logits.float() / temperature).masked_fill(self._banned, -torch.inf).log_softmax(-1)
 
-    def batches(self, queries: Sequence[Query], reply_lengths: Sequence[int], budget: int) -> Iterator[slice]:
-        """Runs of rows that, padded, hold at most `budget` tokens; a longer row goes alone."""
+    def _batches(self, queries: Sequence[Query]) -> Iterator[slice]:
+        """Runs of rows whose caches, padded, stay within the budget; a longer row goes alone."""
+        budget = self.hardware.sample_batch_tokens
         start = longest = 0
-        for row, (query, reply_length) in enumerate(zip(queries, reply_lengths, strict=True)):
-            length = self.runner.prompt_length(query) + reply_length
+        for row, query in enumerate(queries):
+            length = self.runner.prompt_length(query) + self.settings.max_new_tokens
             if row > start and max(longest, length) * (row - start + 1) > budget:
                 yield slice(start, row)
                 start, longest = row, 0
@@ -68,9 +71,8 @@ class Policy:
     @torch.no_grad()
     def sample(self, queries: Sequence[Query], seeds: Sequence[Seed], temperature: float) -> list[Reply]:
         """One reply for each query, drawn by its own seed whatever shares its batch. Temperature 0 is greedy."""
-        limits = [self.settings.max_new_tokens] * len(queries)
         with self._precision():
-            parts = self.batches(queries, limits, self.hardware.sample_batch_tokens)
+            parts = self._batches(queries)
             return [reply for part in parts for reply in self._sample(queries[part], seeds[part], temperature)]
 
     def _sample(self, queries: Sequence[Query], seeds: Sequence[Seed], temperature: float) -> list[Reply]:
@@ -108,12 +110,21 @@ class Policy:
 
     def logprobs(self, queries: Sequence[Query], replies: Sequence[Sequence[int]], temperature: float) -> Tensor:
         """Each reply token's log-probability: [rows, longest reply], and 0 after a reply's end."""
+
+        def score(states: Tensor, ids: Tensor) -> Tensor:
+            with self._precision():
+                logits = self.runner.logits(states)
+            return self._log_distribution(logits, temperature).gather(1, ids[:, None])[:, 0]
+
         with self._precision():
-            logits = self.runner.reply_logits(queries, replies)
-        ids = pad_sequence([torch.tensor(reply) for reply in replies], batch_first=True, padding_value=-1)
-        ids = ids.to(logits.device)
-        logprobs = self._log_distribution(logits, temperature).gather(2, ids.clamp(min=0)[..., None])[..., 0]
-        return logprobs.masked_fill(ids < 0, 0)
+            states = self.runner.reply_states(queries, replies)
+        ids = torch.tensor([token for reply in replies for token in reply], device=states.device)
+        if len(ids) <= (chunk := MOST_LOGITS // len(self._banned)):
+            scores = score(states, ids)
+        else:  # a few at a time, and again in the backward pass: they outweigh all other activations
+            parts = zip(states.split(chunk), ids.split(chunk), strict=True)  # type: ignore[no-untyped-call]
+            scores = torch.cat([checkpoint(score, *part, use_reentrant=False) for part in parts])
+        return pad_sequence(list(torch.split(scores, list(map(len, replies)))), batch_first=True)
 
     def _precision(self) -> torch.autocast:
         return torch.autocast(self.base.device.type, torch.bfloat16, self.hardware.dtype == "bfloat16")

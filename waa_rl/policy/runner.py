@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from cachetools import LRUCache
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, LogitsProcessorList
 
 from waa_rl.actions.prompt import Prompt
@@ -38,7 +37,9 @@ class Query:
 class Runner:
     """One row at a time through the model's own `forward` and `generate`, so that nothing is padded."""
 
-    def __init__(self, model: Any, processor: Any) -> None:
+    def __init__(self, model: Any, processor: Any, budget: int) -> None:
+        """`budget` is the most tokens that one backward pass should hold."""
+        self.budget = budget
         self.model = model
         self.processor = processor
         added = processor.tokenizer.added_tokens_decoder.values()
@@ -70,8 +71,15 @@ class Runner:
     def forget(self) -> None:
         """Drop whatever was computed from earlier queries."""
 
-    def reply_logits(self, queries: Sequence[Query], replies: Sequence[Sequence[int]]) -> Tensor:
-        """The logits from which each reply token follows: [rows, longest reply, vocabulary]."""
+    def passes(self, queries: Sequence[Query], replies: Sequence[Sequence[int]]) -> list[list[int]]:
+        """The rows' numbers, dealt into backward passes."""
+        return [[row] for row in range(len(queries))]
+
+    def logits(self, states: Tensor) -> Tensor:
+        return states
+
+    def reply_states(self, queries: Sequence[Query], replies: Sequence[Sequence[int]]) -> Tensor:
+        """For each reply token, end to end, what `logits` turns into the logits from which it follows."""
         rows = []
         for query, reply in zip(queries, replies, strict=True):
             inputs = dict(self.encode(query))
@@ -80,7 +88,7 @@ class Runner:
             for name in _EXTENDED.keys() & inputs.keys():
                 inputs[name] = torch.cat([inputs[name], torch.full_like(ids, _EXTENDED[name])], dim=1)
             rows.append(self.model(**inputs, use_cache=False).logits[0, -len(reply) - 1 : -1])
-        return pad_sequence(rows, batch_first=True)
+        return torch.cat(rows)
 
     def generate(self, queries: Sequence[Query], choose: Choose, stop: Sequence[int], limit: int) -> None:
         """Extend each query with the tokens that `choose` picks, until one is in `stop` or `limit` is reached."""

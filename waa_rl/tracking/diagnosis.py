@@ -28,6 +28,7 @@ def rollout_metrics(groups: Sequence[Group]) -> Metrics:
         **{f"faults/{cause}": count for cause, count in sorted(faults.items())},
         "train/flat_groups": mean([group.flat for group in compared]),
         "train/invalid_actions": mean([turn.action is None for turn in turns]),
+        "train/stuck": mean([episode.ending == "stuck" for episode in episodes]),
         "train/truncated": mean([turn.reply.truncated for turn in turns]),
         "train/entropy": sum(t.reply.entropy * len(t.reply.token_ids) for t in turns) / tokens if tokens else None,
     }

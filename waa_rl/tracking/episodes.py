@@ -101,6 +101,7 @@ class EpisodeStore:
         return {
             "reward": episode.reward,
             "ending": episode.ending,
+            "replayed": episode.replayed,
             "desktop": episode.desktop,
             "seconds": round(episode.seconds, 3),
             "turns": turns,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from waa_rl.config.schema import TrainerConfig
+from waa_rl.envs.meter import Usage
 from waa_rl.episode import Group
 from waa_rl.errors import UserError
 from waa_rl.tracking.diagnosis import why_flat
@@ -30,6 +31,17 @@ class State:
     flat_steps: int = 0
     """How many steps in a row have had no group with differing rewards."""
     flat_advice: str = ""
+    vm_hours: float | None = None
+    spread: dict[str, float] = field(default_factory=dict)
+    """How much each task's rewards have lately varied."""
+    successes: dict[str, str] = field(default_factory=dict)
+    """The file of each task's stored success, oldest first."""
+
+    def spend(self, usage: Usage | None) -> Metrics:
+        if usage is None:
+            return {}
+        self.vm_hours = (self.vm_hours or 0) + usage.held / 3600
+        return {"vm/busy": min(1.0, usage.busy / usage.held), "vm/hours": self.vm_hours}
 
     def count(self, groups: Sequence[Group]) -> None:
         for group in groups:
@@ -65,6 +77,7 @@ class State:
             "steps": self.step,
             "episodes": sum(played for _, played in self.trained.values()),
             "eval_before": self.eval_before,
+            "vm_hours": self.vm_hours,
             "faults": self.faults,
             "trained_tasks": trained,
         }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import yaml
 from waa_rl.actions.dialects import DIALECTS, Frame
 from waa_rl.actions.types import Action, InvalidAction, from_record, points_of
 from waa_rl.config.schema import Config
+from waa_rl.envs import Env
 from waa_rl.episode import Observation, Task
 from waa_rl.errors import UserError
 from waa_rl.files import check_format, read_text
@@ -48,24 +49,39 @@ def _examples(instruction: str, steps: Sequence[tuple[Observation | Path, Action
             yield Example(instruction, actions[:number], screenshot, action)
 
 
+def of_expert(key: str, env: Env, task: Task) -> list[Example]:
+    try:
+        return list(_examples(task.instruction, env.demonstrate(task)))
+    except UserError as error:
+        raise UserError(
+            f"{key}=expert: {error} Set it to a folder of demonstrations, or to a run with successful episodes."
+        ) from None
+
+
+def of_folder(key: str, setting: str, tasks: Sequence[Task], held_out: Sequence[Task]) -> list[list[Example]]:
+    """The turns of each episode in a run directory, or of each demonstration in a folder."""
+    folder = Path(setting).expanduser()
+    episodes = folder if (folder / "screens").is_dir() else folder / "episodes"
+    if episodes.is_dir():
+        found = list(_from_episodes(episodes, {task.id for task in held_out} - {task.id for task in tasks}))
+        lack = "recorded no successful training episode. Make demonstrations."
+    else:
+        found = [list(_from_demo(path)) for path in sorted(folder.rglob(_DEMO_FILE))]
+        lack = f"holds no {_DEMO_FILE} and no episodes/. See docs/supervised.md."
+    if not any(found):
+        raise UserError(f"{key}={folder} {lack}")
+    return list(filter(None, found))
+
+
 class Demonstrations:
     def __init__(self, config: Config, tasks: Sequence[Task], held_out: Sequence[Task]) -> None:
         self._config = config
         self._tasks = tasks
         self.stored: list[Example] = []
         if config.sft.data == "expert":
-            config.env.demonstrate(tasks[0] if tasks else Task("", ""))
-            return
-        folder = Path(config.sft.data).expanduser()
-        episodes = folder if (folder / "screens").is_dir() else folder / "episodes"
-        if episodes.is_dir():
-            self.stored = list(_from_episodes(episodes, {t.id for t in held_out} - {t.id for t in tasks}))
-            if not self.stored:
-                raise UserError(f"sft.data={folder} recorded no successful training episode. Make demonstrations.")
+            of_expert("sft.data", config.env, tasks[0] if tasks else Task("", ""))
         else:
-            self.stored = [example for path in sorted(folder.rglob(_DEMO_FILE)) for example in _from_demo(path)]
-            if not self.stored:
-                raise UserError(f"sft.data={folder} holds no {_DEMO_FILE} and no episodes/. See docs/supervised.md.")
+            self.stored = list(chain.from_iterable(of_folder("sft.data", config.sft.data, tasks, held_out)))
 
     def batch(self, step: int) -> list[Example]:
         """The same turns for the same seed and step. Stored turns each come up once in a round."""
@@ -80,18 +96,19 @@ class Demonstrations:
             task = env.variant(
                 self._tasks[int(rng.integers(len(self._tasks)))], int(rng.integers(2**31)), held_out=False
             )
-            examples += _examples(task.instruction, env.demonstrate(task))
+            examples += of_expert("sft.data", env, task)
         return [examples[index] for index in rng.permutation(len(examples))[:size]]
 
 
-def _from_episodes(folder: Path, held_out: set[str]) -> Iterator[Example]:
+def _from_episodes(folder: Path, held_out: set[str]) -> Iterator[list[Example]]:
     """Evaluation episodes and held-out tasks are left out, or later evaluations would mean nothing."""
     for record in read_records(folder):
-        if record["split"] == "train" and record.get("reward", 0) >= 1 and record["task"]["id"] not in held_out:
+        earned = record["split"] == "train" and record.get("reward", 0) >= 1 and not record["replayed"]
+        if earned and record["task"]["id"] not in held_out:
             steps = [
                 (screen_path(folder, t["screen"]), t["action"] and from_record(t["action"])) for t in record["turns"]
             ]
-            yield from _examples(record["task"]["instruction"], steps)
+            yield list(_examples(record["task"]["instruction"], steps))
 
 
 def _from_demo(path: Path) -> Iterator[Example]:

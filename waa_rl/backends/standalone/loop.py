@@ -89,7 +89,7 @@ class Loop(ABC):
                     self._start_afresh()
                     await self._step()
                     if state.step % self.config.trainer.save_every == 0 or state.step == steps:
-                        self._save()
+                        await self.daemon.sampler.model.aside(self._save)
                     await self._finish_step(wandb)
                     show(state.step, self._note())
                     await asyncio.sleep(0)  # where a signal takes effect if the step never waited

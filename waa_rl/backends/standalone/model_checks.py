@@ -93,7 +93,7 @@ class ModelChecks:
         before, started = self._weights(), time.monotonic()
         row = trainer.update(group.turns, advantages)
         self.seconds["update"] = (time.monotonic() - started) / sum(map(bool, advantages)) / self._config.trainer.epochs
-        moved, gap = float((self._weights() - before).abs().max()), row["train/logprob_gap"] or 0.0
+        moved, gap = float((self._weights() - before).abs().max()), row.get("train/logprob_gap") or 0.0
         if not moved > 0:
             raise UserError(
                 f"The weights did not move (gradient norm {row['train/grad_norm']}). "

@@ -12,14 +12,22 @@ class TokenBatch:
 
     logprobs: Tensor
     """Under the weights being trained; the only tensor with a gradient."""
+    start_logprobs: Tensor
+    """Under the weights that this step began with."""
     sampled_logprobs: Tensor
+    """Under the weights that sampled it, which may be older. For a demonstration, `start_logprobs`."""
     advantages: Tensor
     reference_logprobs: Tensor | None = None
     """Under the starting policy; None unless `algo.kl_coef` is above 0."""
 
     @property
     def ratio(self) -> Tensor:
-        return (self.logprobs - self.sampled_logprobs).exp()
+        """How far this step has moved. Clipping it against older weights would silence stale and replayed turns."""
+        return (self.logprobs - self.start_logprobs).exp()
+
+    @property
+    def importance(self) -> Tensor:
+        return (self.start_logprobs - self.sampled_logprobs).exp()
 
 
 def clipped_loss(batch: TokenBatch, clip_low: float, clip_high: float) -> Tensor:

@@ -1,66 +1,70 @@
 """Gathers the requests of concurrent episodes into batches for the policy."""
 
 import asyncio
-from collections.abc import Callable
-from typing import TypeVar
+from collections import defaultdict, deque
+from dataclasses import dataclass
 
+from waa_rl.backends.standalone.model_thread import ModelThread
 from waa_rl.episode import Reply
 from waa_rl.policy.policy import Policy, Seed
 from waa_rl.policy.runner import Query
 
-T = TypeVar("T")
+_QUIET_ROUNDS = 4
 
-_QUIET_ROUNDS = 4  # of the event loop: enough for a freed desktop to start its next episode
+
+async def settle() -> None:
+    """A few rounds of the event loop: enough for a new episode, or a freed desktop, to get to its next wait."""
+    for _ in range(_QUIET_ROUNDS):
+        await asyncio.sleep(0)
+
+
+@dataclass(frozen=True)
+class _Request:
+    query: Query
+    seed: Seed
+    temperature: float
+    reply: asyncio.Future[Reply]
 
 
 class Sampler:
     def __init__(self, policy: Policy, *, inline: bool) -> None:
-        """`inline` runs the model on the event loop, which fixes the batches and so makes a run exact."""
+        self.model = ModelThread(inline=inline)
         self._policy = policy
-        self._inline = inline
-        self._pending: list[tuple[Query, Seed, float, asyncio.Future[Reply]]] = []
+        self._pending: deque[_Request] = deque()
         self._worker: asyncio.Task[None] | None = None
-        self._model = asyncio.Lock()
-
-    async def use_model(self, work: Callable[[], T]) -> T:
-        """Run `work` alone on the model, and to its end even if the caller is cancelled."""
-        async with self._model:
-            if self._inline:
-                return work()
-            running = asyncio.ensure_future(asyncio.to_thread(work))
-            try:
-                return await asyncio.shield(running)
-            except asyncio.CancelledError:
-                await running
-                raise
 
     async def sample(self, query: Query, seed: Seed, temperature: float) -> Reply:
-        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._pending.append((query, seed, temperature, future))
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._pending.append(_Request(query, seed, temperature, reply))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return await future
+        return await reply
 
     async def _work(self) -> None:
         while self._pending:
             count = 0
             while count != len(self._pending):
                 count = len(self._pending)
-                for _ in range(_QUIET_ROUNDS):
-                    await asyncio.sleep(0)
-            await self._answer(self._pending[0][2])
+                await settle()
+            for request, answer in await self.model.aside(lambda: self.model.call(self._answer)):
+                if request.reply.done():
+                    continue
+                if isinstance(answer, Exception):
+                    request.reply.set_exception(answer)
+                else:
+                    request.reply.set_result(answer)
 
-    async def _answer(self, temperature: float) -> None:
-        batch = [request for request in self._pending if request[2] == temperature and not request[3].done()]
-        self._pending = [request for request in self._pending if request[2] != temperature]
-        queries, seeds = [request[0] for request in batch], [request[1] for request in batch]
-        try:
-            replies = await self.use_model(lambda: self._policy.sample(queries, seeds, temperature))
-        except Exception as error:
-            for *_, future in batch:
-                if not future.done():
-                    future.set_exception(error)
-        else:
-            for (*_, future), reply in zip(batch, replies, strict=True):
-                if not future.done():
-                    future.set_result(reply)
+    def _answer(self) -> list[tuple[_Request, Reply | Exception]]:
+        """Takes the requests only once it has the model, so that those made while it waited come along."""
+        batches = defaultdict(list)
+        while self._pending:
+            if not (request := self._pending.popleft()).reply.done():
+                batches[request.temperature].append(request)
+        answers: list[tuple[_Request, Reply | Exception]] = []
+        for temperature, batch in batches.items():
+            try:
+                replies = self._policy.sample([r.query for r in batch], [r.seed for r in batch], temperature)
+                answers += zip(batch, replies, strict=True)
+            except Exception as error:
+                answers += [(request, error) for request in batch]
+        return answers

@@ -18,10 +18,11 @@ class SupervisedTrainer(Loop):
             queries.append(Query(policy.builder.build(example.instruction, example.past, seen.size), seen))
             replies.append(policy.tokens_of(policy.builder.render(example.action, seen.size)))
         self.daemon.first_query = self.daemon.first_query or queries[0]
-        lengths, total = list(map(len, replies)), 0.0
+        tokens, total = sum(map(len, replies)), 0.0
         with policy.training():
-            for part in policy.batches(queries, lengths, policy.hardware.micro_batch_tokens):
-                loss = -policy.logprobs(queries[part], replies[part], 1.0).sum() / sum(lengths)
+            for rows in policy.runner.passes(queries, replies):
+                logprobs = policy.logprobs([queries[row] for row in rows], [replies[row] for row in rows], 1.0)
+                loss = -logprobs.sum() / tokens
                 loss.backward()  # type: ignore[no-untyped-call]
                 total += loss.item()
         self._advance({"train/loss": total, **self._optimise(), "time/update": time.monotonic() - started})

@@ -6,11 +6,17 @@ from typing import Any
 
 from waa_rl.backends.verl.overrides import ACTOR, MODEL, ROLLOUT, Values
 from waa_rl.config import memory
-from waa_rl.config.schema import BackendConfig, Config
+from waa_rl.config.schema import BackendConfig, Config, CurriculumConfig
 from waa_rl.errors import UserError
 
 MOST_RANK = 512
 _COMMON = ("name", "trainer_cls", "daemon_cls")
+_STANDALONE_ONLY = (
+    ("trainer", "max_staleness"),
+    ("algo", "max_importance"),
+    ("policy", "load_in_4bit"),
+    *(("curriculum", field.name) for field in fields(CurriculumConfig)),
+)
 _ONE_UPDATE = "Each step makes one update from all of its turns; set trainer.epochs or hardware.micro_batch_tokens"
 _FIXED = {
     "data.train_batch_size": "Set trainer.tasks_per_step",
@@ -104,6 +110,13 @@ def check_settings(config: Config, profile_cache_mb: int | None) -> None:
     for message, applies in refusals.items():
         if applies:
             raise UserError(message)
+    for group, name in _STANDALONE_ONLY:
+        settings = getattr(config, group)
+        if (value := getattr(settings, name)) != (default := getattr(type(settings), name)):
+            raise UserError(
+                f"{group}.{name}={value}: backend=verl has no such feature. "
+                f"Set it to {'null' if default is None else default}, {standalone}."
+            )
     world, tasks, size = memory.ranks(config) * backend.nodes, config.trainer.tasks_per_step, config.algo.group_size
     if tasks * size % world:
         larger = next(n for n in range(size, size + world) if tasks * n % world == 0)

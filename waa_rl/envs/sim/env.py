@@ -46,6 +46,10 @@ class Screen:
         return Observation(image, pointer=self.pointer, volatile=[(left, top, *self.size)])
 
 
+def _problem_of(task: Task) -> Problem:
+    return problem(task.id.partition("-")[0], task.seed)
+
+
 class SimDesktop(Desktop):
     _screen: Screen
 
@@ -54,7 +58,7 @@ class SimDesktop(Desktop):
         self._size = size
 
     async def reset(self, task: Task) -> Observation:
-        self._screen = Screen(problem(task.id, task.seed), self._size)
+        self._screen = Screen(_problem_of(task), self._size)
         return self._screen.observe()
 
     async def step(self, action: a.Action) -> Observation:
@@ -75,6 +79,7 @@ class SimEnv(AddressedEnv):
     instant: ClassVar[bool] = True
 
     max_steps: PositiveInt = 6
+    layouts: PositiveInt | None = None
     width: Annotated[int, Ge(layout.SIDE), Le(4096)] = layout.SIDE
     height: Annotated[int, Ge(layout.SIDE), Le(4096)] = layout.SIDE
 
@@ -88,10 +93,11 @@ class SimEnv(AddressedEnv):
     def local_tasks(self) -> TaskSet:
         train = _select("env.task_ids", self.task_ids) or list(DEFAULT_FAMILIES)
         held_out = _select("env.eval_task_ids", self.eval_task_ids) or train
-        return TaskSet(
-            [sim_task(family, FIRST_TRAINING_LAYOUT) for family in train],
-            [sim_task(family, 0) for family in held_out],
-        )
+        numbers = range(FIRST_TRAINING_LAYOUT, FIRST_TRAINING_LAYOUT + (self.layouts or 1))
+        tasks = [sim_task(family, number) for family in train for number in numbers]
+        if self.layouts:
+            tasks = [replace(task, id=f"{task.id}-{task.seed}") for task in tasks]
+        return TaskSet(tasks, [sim_task(family, 0) for family in held_out])
 
     def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:
         infeasible = "infeasible: it pays for FAIL alone, so train on it only beside open_app"
@@ -99,10 +105,12 @@ class SimEnv(AddressedEnv):
         return [(task, {"issues": [infeasible] if task.infeasible else []}) for task in tasks]
 
     def variant(self, task: Task, number: int, *, held_out: bool) -> Task:
+        if self.layouts and not held_out:
+            return task
         return sim_task(task.id, number % FIRST_TRAINING_LAYOUT if held_out else FIRST_TRAINING_LAYOUT + number)
 
     def demonstrate(self, task: Task) -> list[tuple[Observation, a.Action]]:
-        screen = Screen(problem(task.id, task.seed), (self.width, self.height))
+        screen = Screen(_problem_of(task), (self.width, self.height))
         steps = []
         for planned in screen.problem.expert(screen.world):
             action = _moved(planned, to_screen, screen.size)

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from waa_rl.envs.addresses import AddressedEnv
 from waa_rl.errors import UserError
-from waa_rl.settings import NonNegative, Operational, Positive
+from waa_rl.settings import Count, NonNegative, Operational, Positive
 
 _BLOCKING = ("LogonUI.exe", "Windows Default Lock Screen", "*Document Recovery*", "Sign in to *")
 
@@ -14,6 +14,7 @@ _BLOCKING = ("LogonUI.exe", "Windows Default Lock Screen", "*Document Recovery*"
 class WaaSettings(AddressedEnv):
     leaks: ClassVar[bool] = True
 
+    stuck_after: Count = 4
     task_dir: Operational[str | None] = None
     include_infeasible: bool = False
     quiet_seconds: Operational[NonNegative] = 0.5

@@ -75,7 +75,9 @@ def _demonstrations(policy: Policy, rng: random.Random) -> Iterator[list[_Lesson
 
 def _attempt(policy: Policy, lessons: list[_Lesson]) -> tuple[torch.Tensor, torch.Tensor, list[bool]]:
     """The logits, the wanted tokens, and whether each greedy reply is the expert's."""
-    logits = policy.runner.reply_logits([lesson.query for lesson in lessons], [lesson.reply for lesson in lessons])
+    states = policy.runner.reply_states([lesson.query for lesson in lessons], [lesson.reply for lesson in lessons])
+    rows = torch.split(policy.runner.logits(states), [len(lesson.reply) for lesson in lessons])
+    logits = pad_sequence(list(rows), batch_first=True)
     wanted = pad_sequence([torch.tensor(lesson.reply) for lesson in lessons], batch_first=True, padding_value=_IGNORE)
     return logits, wanted, ((logits.argmax(-1) == wanted) | (wanted == _IGNORE)).all(1).tolist()
 

@@ -83,7 +83,7 @@ class DesktopEnv:
     async def _play(self) -> AsyncGenerator[None, Reply]:
         """A generator, so that one `async with` spans VAGEN's separate calls and ends even if it is abandoned."""
         async with self.desktops.pool.lease(self.task) as slot:
-            self.session = Session(slot.desktop, self.task, self._builder, self.desktops.env.max_steps)
+            self.session = slot.session(self.task, self._builder)
             await self.session.start()
             while not (episode := await self.session.advance((yield))):
                 pass

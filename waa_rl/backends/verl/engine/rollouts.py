@@ -16,6 +16,7 @@ from waa_rl.backends.verl.engine.env import desktops_for
 from waa_rl.backends.verl.engine.screens import ScreenProcessor
 from waa_rl.config.parse import as_values
 from waa_rl.envs import TaskSet
+from waa_rl.envs.meter import Usage
 from waa_rl.episode import Group
 
 _POLL_SECONDS = 0.2
@@ -33,6 +34,9 @@ class EpisodeWorker(AgentLoopWorkerBase):
 
     async def tasks(self) -> TaskSet:
         return await desktops_for(as_values(self._job.config.env)).tasks()
+
+    async def usage(self) -> Usage | None:
+        return desktops_for(as_values(self._job.config.env)).pool.usage()
 
     async def close(self) -> None:
         await desktops_for(as_values(self._job.config.env)).pool.__aexit__()

@@ -153,6 +153,7 @@ class Trainer(RayPPOTrainer):
         recorded = [n for n, group in enumerate(groups) if limit is None or n < limit or group.faults]
         self._episodes.record(step, "train", [groups[n] for n in recorded], [advantages[n] for n in recorded])
         self.state.count(groups)
+        row |= self.state.spend(ray.get(self._rollouts.worker.usage.remote()))
         times = {"time/rollout": started - self._step_started, "time/update": time.monotonic() - started}
         self.state.step, self.state.row = step, {"step": step} | row | times
         self.state.watch_flat(groups, self.settings.trainer)
