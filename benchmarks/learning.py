@@ -15,14 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from common import MAIN, lines
 from matplotlib.figure import Figure
-
-MAIN = Path(__file__).resolve().parents[1] / "main.py"
 
 
 def run(folder: Path, cache: Path, *overrides: str) -> dict[str, Any]:
     """The run's summary, with its wall seconds and the peak resident memory of all its processes together."""
-    command = [sys.executable, str(MAIN), f"hydra.run.dir={folder}", "wandb.mode=offline", *overrides]
+    command = [*MAIN, f"hydra.run.dir={folder}", "wandb.mode=offline", *overrides]
     started, peak = time.monotonic(), 0
     with psutil.Popen(command, env=os.environ | {"WAA_RL_CACHE": str(cache)}, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -37,7 +36,7 @@ def run(folder: Path, cache: Path, *overrides: str) -> dict[str, Any]:
 
 def curve(folder: Path, before: float) -> list[tuple[int, float]]:
     points, episodes = [(0, before)], 0
-    for row in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()):
+    for row in lines(folder / "metrics.jsonl"):
         episodes += row["train/episodes"]
         if "eval/success" in row:
             points.append((episodes, row["eval/success"]))

@@ -15,7 +15,9 @@ from omegaconf import OmegaConf
 from waa_rl import modes
 from waa_rl.config import compose
 from waa_rl.config.parse import parse_config
+from waa_rl.envs.pool import Pool
 from waa_rl.modes.checks import check
+from waa_rl.tracking.run_directory import RunDirectory
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("WAA_RL_TEST_DATA", "not set"))
@@ -33,6 +35,15 @@ def config_of(*overrides):
 
 def run(folder, *overrides):
     return modes.run(config_of(*overrides), Path(folder))
+
+
+@contextmanager
+def trainer_for(folder, *overrides):
+    from waa_rl.backends.standalone.launch import build_trainer
+
+    config = config_of(*overrides)
+    with RunDirectory(folder, config) as directory:
+        yield build_trainer(config, directory, Pool(config.env), config.env.local_tasks())
 
 
 def command(folder, *overrides):

@@ -1,8 +1,7 @@
 """The claims that matter most, at full size."""
 
+from chaos import chaos_run
 from support import read, run
-
-from benchmarks.chaos import chaos_run
 
 
 def test_the_default_run_learns_and_needs_the_screenshot(tmp_path):

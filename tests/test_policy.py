@@ -49,14 +49,17 @@ def stock_logprobs(model, policy, query, reply, temperature):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("checkpointing", [False, True])
-def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, family, checkpointing):
+def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, monkeypatch, family, checkpointing):
+    if checkpointing:  # which also takes the logits a few tokens at a time
+        monkeypatch.setattr("waa_rl.policy.policy.MOST_LOGITS", 3000)
     policy = policy_of(family, tmp_path, f"hardware.gradient_checkpointing={checkpointing}")
     policy.model.save_pretrained(tmp_path / "adapter")
     base = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "model")
     stock = PeftModel.from_pretrained(base, tmp_path / "adapter", is_trainable=True)
     queries = queries_for(policy)
-    replies = policy.sample(queries, [(row,) for row in range(4)], 0.7)
-    ids = [reply.token_ids[: 12 - 3 * row] for row, reply in enumerate(replies)]
+    queries += [replace(queries[0], observation=SimEnv().demonstrate(sim_task("press", 5))[0][0]), queries[1]]
+    replies = policy.sample(queries, [(0,), (1,), (2,), (3,), (4,), (1,)], 0.7)  # the last repeats a whole row
+    ids = [reply.token_ids[: 12 - 2 * row] for row, reply in enumerate(replies)]
     passes = []
     policy.base.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda *_: passes.append(1))
 
@@ -74,6 +77,71 @@ def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, f
     gradients = {name: weight.grad for name, weight in stock.named_parameters() if weight.requires_grad}
     assert all("vis" not in name for name in gradients)
     torch.testing.assert_close({n: w.grad for n, w in policy.trainable().items()}, gradients, atol=2e-3, rtol=1e-3)
+
+
+def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path):
+    policy = load_policy(config_of("policy=smolvlm", "policy.max_new_tokens=5"), tmp_path)
+    for weight in policy.trainable().values():
+        weight.data.normal_(std=0.01)
+    first, second = queries_for(policy)[:2]
+    queries = [first, second, first]
+    replies = policy.sample(queries, [(0,), (1,), (2,)], 1.5)
+    ours = policy.logprobs(queries, [reply.token_ids for reply in replies], 1.5)
+    weights = list(policy.trainable().values())
+    gradient, wanted_gradient = torch.autograd.grad(ours.sum(), weights), 0
+    for row, (query, reply) in enumerate(zip(queries, replies, strict=True)):
+        wanted = stock_logprobs(policy.model, policy, query, reply.token_ids, 1.5)
+        wanted_gradient += torch.cat([part.flatten() for part in torch.autograd.grad(wanted.sum(), weights)])
+        torch.testing.assert_close(ours[row, : len(wanted)], wanted, atol=1e-3, rtol=0)
+        torch.testing.assert_close(torch.tensor(reply.logprobs), wanted, atol=1e-3, rtol=0)
+    assert (torch.cat([part.flatten() for part in gradient]) - wanted_gradient).norm() < 1e-3 * wanted_gradient.norm()
+
+
+def work_done(policy):
+    """Counts the pictures, tokens and logits that pass through the model from now on."""
+    done, inner = Counter(), policy.base.model
+    inner.visual.register_forward_pre_hook(
+        lambda _, __, named: done.update(pictures=len(named["grid_thw"])), with_kwargs=True
+    )
+    inner.language_model.norm.register_forward_pre_hook(lambda _, x: done.update(tokens=x[0].shape[:-1].numel()))
+    policy.base.lm_head.register_forward_pre_hook(lambda _, x: done.update(logits=x[0].shape[:-1].numel()))
+    return done
+
+
+def test_a_group_pays_once_for_its_screenshot_and_its_prompt(tmp_path):
+    policy = policy_of("qwen3_vl", tmp_path, "policy.max_new_tokens=1")
+    query, done = queries_for(policy)[0], work_done(policy)
+    prompt = policy.runner.prompt_length(query)
+    policy.sample([query] * 8, [(row,) for row in range(8)], 1.0)
+    assert done == {"pictures": 1, "tokens": prompt, "logits": 1}
+    policy.logprobs([query] * 8, [(row, 7, 7) for row in range(8)], 1.0)
+    assert done == {"pictures": 1, "tokens": 2 * prompt + 8 * 2, "logits": 1 + 8 * 3}
+
+
+def test_the_feature_cache_keeps_within_its_bound(tmp_path):
+    policy = policy_of("qwen3_vl", tmp_path, "hardware.feature_cache_mb=1")
+    first, done = queries_for(policy)[0], work_done(policy)
+    screens = [SimEnv().demonstrate(sim_task("press", number))[0][0] for number in range(150)]
+    for screen in [*screens, screens[-1], screens[0]]:  # 9 KB each
+        policy.runner.image_features([replace(first, observation=screen)])
+    assert done["pictures"] == 151
+
+
+def test_four_bit_weights_train_an_adapter_that_fits_the_exact_model(tmp_path):
+    model = save_random("qwen2_5_vl", tmp_path / "model", width=64)
+    policy = load_policy(config_of(*model, "policy.load_in_4bit=true"), tmp_path)
+    packed = [name for name, weight in policy.base.named_parameters() if weight.dtype == torch.uint8]
+    assert len(packed) == 2 * 7 and all("language_model" in name for name in packed)
+    queries = queries_for(policy)[:1]
+    (reply,) = policy.sample(queries, [(0,)], 1.0)
+    logprobs = policy.logprobs(queries, [reply.token_ids], 1.0)
+    logprobs.sum().backward()
+    assert (logprobs[0] - torch.tensor(reply.logprobs)).abs().mean() < 0.02
+    assert all(weight.grad.any() for name, weight in policy.trainable().items() if "lora_B" in name)
+    policy.model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    exact = load_policy(config_of(*model, f"policy.lora_checkpoint={tmp_path / 'adapter'}"), tmp_path)
+    assert exact.base_fingerprint == policy.base_fingerprint
+    assert 0 < (exact.logprobs(queries, [reply.token_ids], 1.0) - logprobs).abs().mean() < 0.5
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -4,31 +4,20 @@ import math
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 from random_models import save_random
 from safetensors.torch import load_file
-from support import SHORT, cli, config_of, lines, numbers, read, run
+from support import SHORT, cli, lines, numbers, read, run, trainer_for
 
-from waa_rl.backends.standalone.launch import build_trainer
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
-from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
 from waa_rl.policy.runner import Query
 from waa_rl.tracking.episodes import read_records
-from waa_rl.tracking.run_directory import RunDirectory
 from waa_rl.tracking.scores import wilson
 from waa_rl.tracking.wandb_log import choose_mode
-
-
-@contextmanager
-def trainer_for(folder, *overrides):
-    config = config_of(*overrides)
-    with RunDirectory(folder, config) as directory:
-        yield build_trainer(config, directory, Pool(config.env), config.env.local_tasks())
 
 
 def test_the_objective_by_hand():

@@ -57,7 +57,7 @@ def standalone_gradient_norm(folder, step, scratch):
     turns = [turn for record in records for turn in record.get("turns", ())]
     screens = [Observation(screen_path(folder / "episodes", turn["screen"]).read_bytes()) for turn in turns]
     queries = [Query(Prompt("", t["prompt"], screen.size), screen) for t, screen in zip(turns, screens, strict=True)]
-    logprobs = policy.logprobs(queries, [turn["token_ids"] for turn in turns], 1.0)
+    logprobs = policy.logprobs(queries, [turn["token_ids"] for turn in turns], policy.settings.temperature)
     advantages = torch.tensor([turn["advantage"] for turn in turns])
     (-(logprobs.sum(1) * advantages).sum() / sum(len(turn["token_ids"]) for turn in turns)).backward()
     return float(torch.cat([weight.grad.flatten() for weight in policy.trainable().values()]).norm())
@@ -70,6 +70,7 @@ def test_gigpo_raises_success_and_mode_eval_loads_the_adapter(inside, tmp_path):
     assert (summary["status"], summary["steps"], summary["episodes"]) == ("finished", 50, 3200)
     assert summary["eval_after"] > summary["eval_before"] + 0.05
     assert max(row.get("train/logprob_gap", 0) for row in rows) < 1e-3
+    assert all(0.05 < row["train/entropy"] < 2 and row["train/grad_norm"] > 0 for row in rows)
     assert fmean(row["train/state_grouped"] for row in rows) > 0.3
     assert list((folder / "wandb").glob("offline-run-*/*.wandb"))
     again = run(tmp_path / "eval", "mode=eval", f"policy.lora_checkpoint='{folder}'")

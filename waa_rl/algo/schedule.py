@@ -1,7 +1,8 @@
 """Which task and layout each group gets. Both backends follow it, so equal seeds meet equal tasks."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import pstdev
+from statistics import fmean, pstdev
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from waa_rl.episode import Group, Task
 from waa_rl.errors import UserError
 
 _ORDER, _LAYOUT, TRAIN, EVAL, _FOCUS = range(5)  # separate random streams
-_UNTRIED = 0.5  # the spread that a task is credited with before its first group
+_PRIOR = 1.0, 0.0  # the spreads that every domain is credited with at the start
 _KEPT = 0.3  # of a task's spread, when another group of it is scored
 
 
@@ -32,9 +33,15 @@ def task_in_turn(tasks: Sequence[Task], pool: Pool, seed: int, index: int) -> Ta
 def task_in_focus(
     tasks: Sequence[Task], pool: Pool, seed: int, index: int, spread: Mapping[str, float], revisit: float
 ) -> Task:
-    """Drawn in proportion to how much each task's rewards vary, which counts as `revisit` at least."""
-    usable = _usable(tasks, pool)
-    weights = np.array([max(revisit, spread.get(task.id, _UNTRIED)) for task in usable])
+    """Drawn in proportion to how much each task's rewards vary, which counts as `revisit` at least.
+
+    An untried task is expected to vary as the tried ones of its domain do.
+    """
+    usable, known = _usable(tasks, pool), defaultdict(lambda: list(_PRIOR))
+    for task in usable:
+        known[task.domain] += [spread[task.id]] if task.id in spread else []
+    expected = {domain: fmean(values) for domain, values in known.items()}
+    weights = np.array([max(revisit, spread.get(task.id, expected[task.domain])) for task in usable])
     return usable[int(np.random.default_rng([seed, _FOCUS, index]).choice(len(usable), p=weights / weights.sum()))]
 
 

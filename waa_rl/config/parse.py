@@ -53,7 +53,9 @@ def _validated(cls: type[T], values: Mapping[str, Any], prefix: tuple[str, ...])
         return TypeAdapter(cls).validate_python(values)
     except ValidationError as errors:
         error = errors.errors()[0]
-        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in (*prefix, *error["loc"]))
+        # Pydantic also names the member of a union that it tried, as in "constrained-float".
+        place = [part for part in (*prefix, *error["loc"]) if not str(part).startswith("constrained-")]
+        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
         key, value = "".join(parts)[1:], error["input"]
         if error["type"] == "unexpected_keyword_argument":
             raise UserError(explain_unknown_key(key, value)) from None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Gt, Le
+from annotated_types import Ge, Gt, Le, MinLen
 
 from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.algo import Algorithm
@@ -125,7 +125,7 @@ class RecordConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ServeConfig(Settings):
-    latency: NonNegative = 0.0
+    latency: NonNegative | Annotated[list[NonNegative], MinLen(1)] = 0.0
     chaos: Share = 0.0
     outage_seconds: Positive = 3.0
 

@@ -23,6 +23,7 @@ async def serve(config: Config, directory: RunDirectory) -> None:
     assert isinstance(config.env, AddressedEnv)
     sim = config.env if isinstance(config.env, SimEnv) else SimEnv()
     families, settings = [task.id for task in sim.local_tasks().train], config.serve
+    latencies = settings.latency if isinstance(settings.latency, list) else [settings.latency]
     writing = threading.Lock()
     with ExitStack() as stack:
         events = stack.enter_context((directory.path / "serve.jsonl").open("a", buffering=1))
@@ -37,7 +38,8 @@ async def serve(config: Config, directory: RunDirectory) -> None:
         for number, vm in enumerate(config.env.all_vms()):
             machine = Machine((sim.width, sim.height), families, partial(report, number))
             chaos = Chaos(settings.chaos, f"{config.seed}/{number}")
-            served = ServedVm(vm, machine, chaos, settings.latency, settings.outage_seconds, partial(report, number))
+            latency = latencies[number % len(latencies)]
+            served = ServedVm(vm, machine, chaos, latency, settings.outage_seconds, partial(report, number))
             vm = stack.enter_context(served).vm
             vms.append({"server_url": vm.server_url, "evaluate_url": vm.evaluate_url})
         with cancel_on_signal(), suppress(asyncio.CancelledError):

@@ -46,7 +46,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     base = fingerprint(model)  # now, as an adapter may replace the embeddings
     torch.manual_seed(config.seed)
     if hardware.gradient_checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable()
     if adapter:
         model = load_adapter(model, adapter, settings)
     elif config.mode == "eval":

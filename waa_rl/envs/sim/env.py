@@ -96,7 +96,7 @@ class SimEnv(AddressedEnv):
         numbers = range(FIRST_TRAINING_LAYOUT, FIRST_TRAINING_LAYOUT + (self.layouts or 1))
         tasks = [sim_task(family, number) for family in train for number in numbers]
         if self.layouts:
-            tasks = [replace(task, id=f"{task.id}-{task.seed}") for task in tasks]
+            tasks = [replace(task, id=f"{task.id}-{task.seed}", domain=task.id) for task in tasks]
         return TaskSet(tasks, [sim_task(family, 0) for family in held_out])
 
     def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:

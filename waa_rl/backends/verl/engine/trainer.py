@@ -58,11 +58,16 @@ class Trainer(RayPPOTrainer):
             batch = batch.select_idxs(batch.batch["advantages"].any(-1).nonzero()[:, 0].tolist())
         if not len(batch):  # Adam's momentum would move the weights even so
             return {}
-        batch, padding = pad_dataproto_to_divisor(batch, self.actor_rollout_wg.world_size)
+        ranks, step = self.actor_rollout_wg.world_size, self.state.step
+        batch, padding = pad_dataproto_to_divisor(batch, ranks)
         batch.batch["response_mask"][len(batch) - padding :] = 0
         batch.batch.pop("rollout_log_probs", None)  # verl's statistics on them refuse a masked row
-        step = self.state.step
-        batch.meta_info |= {"tokens": tokens, "step": step, "lr_factor": 1 / (1 + step / (half_life or math.inf))}
+        passes = math.ceil(len(batch) / ranks / self.config.actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu)
+        # verl divides the summed loss by the first three. Scaling its terms makes it a mean over the step's tokens.
+        scale = ranks * passes * batch.batch["responses"].shape[1] / tokens
+        batch.batch["advantages"] = batch.batch["advantages"] * scale
+        decay = 1 / (1 + step / (half_life or math.inf))
+        batch.meta_info |= {"passes": passes, "scale": scale, "step": step, "lr_factor": decay}
         return dict(self._update_actor(batch).meta_info["metrics"])
 
     def init_workers(self) -> None:
@@ -139,8 +144,11 @@ class Trainer(RayPPOTrainer):
             per_turn[compared[name]] if name in compared else np.zeros(len(group.turns))
             for name, group in self._rollouts.groups.items()
         ]
+        self._per_token = batch.batch["responses"].shape[1] / int(batch.batch["response_mask"].sum())
         places = [place for rows in compared.values() for place in rows]
         row = self.metrics(groups) | {
+            "train/replayed": 0,
+            "train/staleness": 0.0,
             "train/state_grouped": mean([x for name in compared for x in self._rollouts.rows[name].shares_state()]),
             "train/advantage_abs": mean(np.abs(per_turn[places]).tolist()),
             "train/entropy": None,  # the rollout server gives none
@@ -205,7 +213,8 @@ class Trainer(RayPPOTrainer):
         """Write the step's row. A checkpoint holds enough to redo this, but for verl's own metrics."""
         theirs = {key: value for key, value in from_verl.items() if key not in self._scores}
         finite = {f"verl/{k}": float(v) for k, v in theirs.items() if isinstance(v, Real) and math.isfinite(v)}
-        entropy = {"train/entropy": finite.get("verl/actor/entropy")} if self.state.row["train/episodes"] else {}
+        summed = finite.get("verl/actor/entropy") if self.state.row["train/episodes"] else None
+        entropy = {} if summed is None else {"train/entropy": summed * self._per_token}  # verl's is per column
         row, self._scores = self.state.row | entropy | self._scores | finite, {}
         self._directory.append_metrics(row)
         self._wandb.log(row)

@@ -1,7 +1,6 @@
 """verl's FSDP worker, with the standalone backend's objective and with state that needs no pickle."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +12,11 @@ from verl.workers.fsdp_workers import AsyncActorRolloutRefWorker
 from waa_rl.backends.verl.engine.screens import unpack
 
 Tensors = dict[str, torch.Tensor]
+
+
+def _shard(flat: Any) -> Any:
+    """FSDP gives it a name of its own only at the first forward pass."""
+    return getattr(flat, "_local_shard", flat.data)
 
 
 class ActorWorker(AsyncActorRolloutRefWorker):
@@ -34,16 +38,15 @@ class ActorWorker(AsyncActorRolloutRefWorker):
 
     @register(dispatch_mode=make_nd_compute_dataproto_dispatch_fn(mesh_name="actor"))
     def update_actor(self, data: Any) -> Any:
-        """One update from all of the step's turns, with the loss a mean over its tokens."""
+        """One update from all of the step's turns.
+
+        Replace no tensor of `data`: it arrives as one buffer, which `to` would then read at the wrong offsets.
+        """
         settings, step = self._actor_settings, data.meta_info["step"]
-        passes = math.ceil(len(data) / settings.ppo_micro_batch_size_per_gpu)
-        # verl divides the summed loss by the first three. The objective is linear in both terms scaled here.
-        scale = self.world_size * passes * data.batch["responses"].shape[1] / data.meta_info["tokens"]
-        data.batch["advantages"] = data.batch["advantages"] * scale
         self.actor.config = dataclasses.replace(
             settings,
-            ppo_mini_batch_size=passes * settings.ppo_micro_batch_size_per_gpu,
-            kl_loss_coef=settings.kl_loss_coef * scale,
+            ppo_mini_batch_size=data.meta_info["passes"] * settings.ppo_micro_batch_size_per_gpu,
+            kl_loss_coef=settings.kl_loss_coef * data.meta_info["scale"],
         )
         # From the step alone, so that a resumed run needs no scheduler state.
         schedule = self.actor_lr_scheduler
@@ -65,7 +68,7 @@ class ActorWorker(AsyncActorRolloutRefWorker):
         """Each matrix's whole shape, and this rank's part of it and of its optimizer state."""
         shards = {}
         for name, flat in self._adapter():
-            parts = {"weight": flat._local_shard, **self.actor_optimizer.state.get(flat, {})}
+            parts = {"weight": _shard(flat), **self.actor_optimizer.state.get(flat, {})}
             shards[name] = tuple(flat._shapes[0]), {kind: t.detach().to("cpu", copy=True) for kind, t in parts.items()}
         return shards
 
@@ -73,7 +76,7 @@ class ActorWorker(AsyncActorRolloutRefWorker):
     def load_moments(self, moments: dict[str, Tensors]) -> None:
         """Whole tensors, so that the number of ranks may change when a run resumes."""
         for name, flat in self._adapter():
-            shard = flat._local_shard
+            shard = _shard(flat)
             for kind, whole in moments.get(name, {}).items():
                 part = whole.clone()
                 if whole.dim():

@@ -1,0 +1,62 @@
+"""Resident memory and disk use along a run.
+
+python benchmarks/memory.py long      ten times the default run
+python benchmarks/memory.py large     1920x1080 screenshots over HTTP, with the defaults of env=waa
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+from common import MAIN, serving
+
+_PARTS = 5
+
+
+def _bytes_under(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # the run deletes old files as it goes
+            total += path.stat().st_size
+    return total
+
+
+def watch(folder: Path, steps: int, *overrides: str) -> None:
+    """Prints, for each fifth of the run, the peak memory of all its processes and its directory's size."""
+    settings = f"trainer.steps={steps}", "trainer.stop_after_flat=0", "hardware.threads=1", "wandb.mode=offline"
+    metrics, part, peak = folder / "metrics.jsonl", 1, 0
+    print("| Up to step | Peak GB | Disk MB |\n|---|---|---|")
+    with psutil.Popen([*MAIN, *settings, *overrides, f"hydra.run.dir={folder}"], stdout=subprocess.DEVNULL) as process:
+        while part <= _PARTS:
+            if process.poll():
+                sys.exit("The run failed.")
+            with suppress(psutil.Error):
+                peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
+            if metrics.exists() and metrics.read_bytes().count(b"\n") >= steps * part // _PARTS:
+                print(f"| {steps * part // _PARTS} | {peak / 1e9:.2f} | {_bytes_under(folder) / 1e6:.0f} |", flush=True)
+                part, peak = part + 1, 0
+            time.sleep(0.5)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=("long", "large"))
+    parser.add_argument("overrides", nargs="*")
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if arguments.case == "long":
+            watch(folder / "run", 2800, *arguments.overrides)
+        else:
+            where = stack.enter_context(serving(folder / "serve", 4, "env.width=1920", "env.height=1080"))
+            small = "env.max_steps=6", "env.settle_seconds=0", "record.max_mb=20", "curriculum.replay_mb=2"
+            watch(folder / "run", 60, "env=waa", where, *small, *arguments.overrides)
+
+
+if __name__ == "__main__":
+    main()

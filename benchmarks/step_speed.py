@@ -1,0 +1,129 @@
+"""Times one training step of the product against a plain loop and against TRL's GRPOTrainer.
+
+pip install -e '.[benchmarks]'
+python benchmarks/step_speed.py --json
+
+All three get SmolVLM-256M in float32, the same threads, LoRA, prompts and screenshots, and 18 tokens a reply.
+Each starts from a newly loaded model, and is timed from its first sample to the end of its optimiser step.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from common import config_of
+from scripted import GROUP, Script, fixed_length_policy, product_steps, reward, script, seconds
+
+from waa_rl.config.schema import Config
+
+SCREEN = 1280, 720
+REPLY = 18
+
+
+def product(config: Config, folder: Path, shown: Script) -> float:
+    return seconds(product_steps(config, folder, shown)[0])
+
+
+def _lengths(policy: Any) -> dict[str, Any]:
+    return {"min_new_tokens": REPLY, "suppress_tokens": policy._banned.nonzero()[:, 0].tolist()}
+
+
+def plain_loop(config: Config, folder: Path, shown: Script) -> float:
+    """One sample at a time through `generate`, then one forward and backward pass each, with all logits."""
+    policy = fixed_length_policy(config, folder)
+    model, optimiser = policy.model, torch.optim.AdamW(policy.trainable().values(), config.trainer.lr)
+    started, samples = time.monotonic(), []
+    for member, queries in enumerate(shown):
+        for query in queries:
+            inputs = policy.runner.encode(query)
+            ids = model.generate(**inputs, do_sample=True, top_k=0, max_new_tokens=REPLY, **_lengths(policy))
+            assert ids.shape[1] == inputs["input_ids"].shape[1] + REPLY
+            samples.append(({**inputs, "input_ids": ids, "attention_mask": torch.ones_like(ids)}, reward(member) - 0.5))
+    for inputs, advantage in samples:
+        logprobs = model(**inputs, use_cache=False).logits[0, -REPLY - 1 : -1].log_softmax(-1)
+        (-advantage * logprobs.gather(1, inputs["input_ids"][0, -REPLY:, None]).mean() / len(samples)).backward()
+    torch.nn.utils.clip_grad_norm_(policy.trainable().values(), 1.0)
+    optimiser.step()
+    return time.monotonic() - started
+
+
+def trl_step(config: Config, folder: Path, shown: Script) -> float:
+    """With no KL term, no gradient checkpointing and no mixed precision, as the product runs here."""
+    import datasets
+    import transformers
+    import trl
+
+    policy, query, marks = fixed_length_policy(config, folder), shown[0][0], []
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            marks.append(time.monotonic())
+
+        on_step_end = on_step_begin
+
+    def rewards(completion_ids: list[list[int]], **_: Any) -> list[float]:
+        assert [len(ids) for ids in completion_ids] == [REPLY] * GROUP
+        return list(map(reward, range(GROUP)))
+
+    row = {"prompt": query.prompt.messages(), "image": query.prompt.picture(query.observation.image)}
+    settings = trl.GRPOConfig(
+        str(folder),
+        max_steps=1,
+        per_device_train_batch_size=GROUP,
+        num_generations=GROUP,
+        max_completion_length=REPLY,
+        generation_kwargs=_lengths(policy),
+        beta=0.0,
+        learning_rate=config.trainer.lr,
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    data = datasets.Dataset.from_list([row])
+    trl.GRPOTrainer(policy.model, rewards, settings, data, None, policy.processor, callbacks=[Clock()]).train()
+    return marks[1] - marks[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--json", action="store_true", help="end with one line of JSON")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    arguments = parser.parse_args()
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    settings = f"policy.max_new_tokens={REPLY}", f"hardware.threads={arguments.threads}", "wandb.mode=disabled"
+    config = config_of("policy=smolvlm", "algo=grpo", "trainer.steps=1", *settings)
+    builder = config.policy.prompt_builder()
+    alike, unlike, single = (script(builder, SCREEN, branches) for branches in ((1, 3, 4), (GROUP,) * 3, (1,)))
+    times = {}
+    for name, measure, shown in (
+        ("product_single_turn", product, single),
+        ("trl", trl_step, single),
+        ("product", product, alike),
+        ("plain_loop", plain_loop, alike),  # it caches nothing, so its time holds for any screens
+        ("product_no_two_alike", product, unlike),
+    ):
+        with tempfile.TemporaryDirectory() as scratch:
+            times[name] = measure(config, Path(scratch), shown)
+        print(f"{name:<22} {times[name]:7.1f} s", flush=True)
+    ratios = {
+        "vs_plain_loop": times["plain_loop"] / times["product"],
+        "vs_trl": times["trl"] / times["product_single_turn"],
+        "vs_plain_loop_no_two_alike": times["plain_loop"] / times["product_no_two_alike"],
+    }
+    if arguments.json:
+        print(json.dumps(ratios | {"threads": arguments.threads, "seconds": times}))
+    else:
+        print("\n".join(f"{name:<28} {ratio:.1f}x" for name, ratio in ratios.items()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Where episodes are spent, and learning from those that today's policy did not sample."""
+
+import asyncio
+import math
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+from support import numbers, read, run, trainer_for
+from test_supervised import demo_folder
+
+from waa_rl.algo import schedule
+from waa_rl.envs.pool import Pool
+from waa_rl.envs.sim import SimEnv
+from waa_rl.envs.sim.env import sim_task
+from waa_rl.episode import Episode, Fault, Group
+from waa_rl.errors import UserError
+from waa_rl.tracking.episodes import read_records
+from waa_rl.tracking.successes import SuccessStore
+
+FIXED = ("env.layouts=3", "algo.group_size=3", "trainer.eval_episodes=0", "record.groups_per_step=null")
+BOTH = ("curriculum.focus=true", "curriculum.replay=true")
+
+
+def test_focus_follows_varying_rewards_and_still_revisits_the_rest():
+    env, spread = SimEnv(layouts=1, task_ids=["open_app", "press", "confirm", "menu"]), {}
+    tasks, pool = env.local_tasks().train, Pool(env)
+    for task, rewards in zip(tasks, ([1, 1], [0, 1], [0, 0], [0]), strict=True):
+        episodes = tuple(Episode(task, (), reward, "done") for reward in rewards)
+        schedule.note_spread(spread, Group(task, episodes, (Fault("timeout", ""),)))
+    drawn = Counter(schedule.task_in_focus(tasks, pool, 0, index, spread, 0.05).id for index in range(3200))
+    assert [drawn[task.id] for task in tasks] == pytest.approx([100, 2000, 100, 1000], rel=0.25)
+
+
+def test_replay_rescues_only_failed_groups_and_never_counts(tmp_path):
+    run(tmp_path, *FIXED, *BOTH, "trainer.steps=8")
+    records, rows = list(read_records(tmp_path / "episodes")), numbers(tmp_path)
+    fresh, replayed = ([record for record in records if record["replayed"] is flag] for flag in (False, True))
+    assert len(replayed) == sum(row["train/replayed"] for row in rows) > 0
+    for record in replayed:
+        others = [r for r in fresh if (r["step"], r["group"]) == (record["step"], record["group"])]
+        earlier = [r for r in fresh if r["step"] < record["step"] and r["task"] == record["task"] and r["reward"]]
+        assert [other["reward"] for other in others] == [0, 0, 0]
+        assert [turn["logprobs"] for turn in record["turns"]] in [[t["logprobs"] for t in r["turns"]] for r in earlier]
+        assert record["turns"][0]["advantage"] > 0
+    for row in rows:
+        rewards = [record["reward"] for record in fresh if record["step"] == row["step"]]
+        assert (row["train/episodes"], row["train/success"]) == (24, pytest.approx(sum(rewards) / 24))
+        assert row["train/logprob_gap"] < 1e-4
+    summary = read(tmp_path / "summary.json")
+    assert sum(task["successes"] for task in summary["trained_tasks"].values()) == sum(r["reward"] for r in fresh)
+
+
+def test_focus_and_replay_survive_a_resume_even_from_an_older_checkpoint(tmp_path):
+    settings = *FIXED, *BOTH, "trainer.save_every=2", "trainer.keep_checkpoints=2"
+    run(tmp_path / "whole", *settings, "trainer.steps=9")
+    run(tmp_path / "parts", *settings, "trainer.steps=6")
+    (tmp_path / "parts/checkpoints/step_6/waa_rl.json").write_text("{")
+    run(tmp_path / "parts", *settings, "trainer.steps=9")
+    assert numbers(tmp_path / "parts") == numbers(tmp_path / "whole")
+    assert sum(row["train/replayed"] for row in numbers(tmp_path / "parts")[4:]) > 0
+    assert len(list((tmp_path / "whole/replay").iterdir())) <= 2 * 9
+
+
+def test_the_store_is_bounded_and_outlives_a_damaged_file(tmp_path, caplog):
+    with trainer_for(tmp_path / "run") as trainer:
+        episode = asyncio.run(trainer.daemon.training_group(0)).episodes[0]
+    names, tasks = {}, [replace(episode.task, id=name) for name in "abc"]
+    SuccessStore(tmp_path, {}, 1e9).put(episode, 0, 0)
+    store = SuccessStore(tmp_path, names, 2.5 * (tmp_path / "replay/000000_0.zip").stat().st_size)
+    for number, task in enumerate(tasks):
+        store.put(replace(episode, task=task), 1, number)
+    store.tidy()
+    assert sorted(path.name for path in (tmp_path / "replay").iterdir()) == ["000001_1.zip", "000001_2.zip"]
+    kept = [(turn.observation.digest, turn.prompt, turn.reply, turn.action) for turn in store.get(tasks[2]).turns]
+    assert kept == [(turn.observation.digest, turn.prompt, turn.reply, turn.action) for turn in episode.turns]
+    (tmp_path / "replay/000001_1.zip").write_bytes(b"PK")
+    assert store.get(tasks[0]) is None and store.get(tasks[1]) is None and "is lost" in caplog.text
+
+
+@pytest.mark.parametrize(("likelier", "weight"), [(1, 1), (0.25, 0.25), (1.5, 1.5), (50, 2), (None, 1)])
+def test_an_old_turn_counts_by_its_capped_importance_and_a_demonstration_fully(tmp_path, likelier, weight):
+    with trainer_for(tmp_path, "trainer.lr=1e-30", "trainer.max_grad_norm=1e9") as trainer:
+        turn = asyncio.run(trainer.daemon.training_group(0)).turns[0]
+        then = tuple(value - math.log(likelier) for value in turn.reply.logprobs) if likelier else ()
+        old = replace(turn, reply=replace(turn.reply, logprobs=then, policy_version=-1))
+        fresh, found = (trainer.update([one], [1.0]) for one in (turn, old))
+    assert found["train/grad_norm"] == pytest.approx(weight * fresh["train/grad_norm"], rel=1e-3)
+    assert found["train/importance_capped"] == (likelier == 50) and found["train/clipped"] == 0
+    assert "train/logprob_gap" in fresh and "train/logprob_gap" not in found
+
+
+def test_rows_with_no_advantage_never_reach_the_model(tmp_path):
+    with trainer_for(tmp_path) as trainer:
+        turns, seen = asyncio.run(trainer.daemon.training_group(0)).turns, []
+        trainer.policy.base.lm_head.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+        trainer.update(turns, [1.0] + [0.0] * (len(turns) - 1))
+    assert seen == [len(turns[0].reply.token_ids)]
+
+
+def test_the_expert_teaches_a_task_that_the_policy_never_solves(tmp_path):
+    settings = "env.task_ids=[view_file]", "env.layouts=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=0"
+    run(tmp_path, *settings, "env.max_steps=2", "trainer.steps=40", "curriculum.demonstrations=expert")
+    rows = numbers(tmp_path)
+    assert (rows[0]["train/success"], rows[0]["train/replayed"]) == (0, 1)
+    assert torch.tensor([row["train/success"] for row in rows[-5:]]).mean() > 0.5
+
+
+def test_a_demonstration_folder_is_matched_by_instruction(tmp_path):
+    settings = "env.task_ids=[view_file]", "env.layouts=1", "trainer.steps=1", "trainer.eval_episodes=0"
+    task = SimEnv(task_ids=["view_file"], layouts=1).local_tasks().train[0]
+    demo_folder(tmp_path, f"instruction: {task.instruction}\nsteps: [{{screenshot: 1.png, action: DONE()}}]")
+    (tmp_path / "first/1.png").write_bytes(SimEnv().demonstrate(sim_task("press", 0))[0][0].png)
+    folder = f"curriculum.demonstrations={tmp_path / 'first'}"
+    run(tmp_path / "run", *settings, folder)
+    assert (numbers(tmp_path / "run")[0]["train/replayed"], numbers(tmp_path / "run")[0]["train/success"]) == (8, 0)
+    with pytest.raises(UserError, match="no demonstration has the instruction"):
+        run(tmp_path / "other", *settings, folder, "env.task_ids=[press]")
