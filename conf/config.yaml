@@ -15,6 +15,9 @@ defaults:
   - override hydra/job_logging: none
 
 hydra:
+  callbacks:
+    sweep:
+      _target_: waa_rl.launch.sweep.Sweep
   job:
     name: waa-rl
     chdir: false

@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import hydra
 import yaml
@@ -13,12 +13,17 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from submitit.core.utils import UncompletedJobError
 
 from waa_rl import modes
 from waa_rl.config import compose
 from waa_rl.config.parse import parse_config
+from waa_rl.config.schema import Config
 from waa_rl.errors import UserError
+from waa_rl.launch.sweep import Sweep
+from waa_rl.launch.sweep_job import note_job, run_job
 from waa_rl.modes.checks import check
+from waa_rl.modes.report import report_sweep
 from waa_rl.signals import interruptible
 from waa_rl.tracking.console import log_to_console, say
 
@@ -31,22 +36,45 @@ def _resolved(composed: DictConfig) -> dict[str, Any]:
         raise UserError(f"{error.full_key}: {cause}. To keep ${{...}} as text, write \\${{...}}.") from None
 
 
-def _job(composed: DictConfig) -> float | None:
-    folder = Path(HydraConfig.get().runtime.output_dir)
+def _checked(composed: DictConfig) -> Config:
+    config = parse_config(_resolved(composed))
+    check(config)
+    log_to_console()
+    return config
+
+
+def _single(composed: DictConfig, folder: Path) -> float | None:
     try:
-        config = parse_config(_resolved(composed))
-        check(config)
-        log_to_console()
-        with interruptible():
-            return modes.run(config, folder)
+        if (launcher := HydraConfig.get().runtime.choices["hydra/launcher"]) != "basic":
+            raise UserError(f"hydra/launcher={launcher} does nothing without -m. Add -m, even for one job.")
+        return modes.run(_checked(composed), folder)
     except UserError as error:
-        if HydraConfig.get().mode != RunMode.MULTIRUN:
-            sys.exit(f"error: {error}")
-        say(f"This job failed: {error}", "red")  # Hydra runs the other jobs, and raises it again at the end
-        raise
+        _exit(error)  # or Hydra would print a line of its own
     finally:
         with suppress(OSError):  # Hydra makes the directory even for a config that is refused
             folder.rmdir()
+
+
+def _in_sweep(composed: DictConfig, folder: Path) -> float | None:
+    overrides = list(HydraConfig.get().overrides.task)
+    note_job(folder, overrides)
+    try:
+        return run_job(_checked(composed), folder, Path(HydraConfig.get().sweep.dir), modes.run)
+    except Exception as error:
+        note_job(folder, overrides, str(error) or type(error).__name__)
+        say(f"This job failed: {error}", "red")  # Hydra runs the other jobs, and raises it again at the end
+        raise
+
+
+def _job(composed: DictConfig) -> float | None:
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    with interruptible():
+        return (_in_sweep if HydraConfig.get().mode == RunMode.MULTIRUN else _single)(composed, folder)
+
+
+def _exit(error: UserError) -> NoReturn:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(error.exit_code)
 
 
 def main() -> None:
@@ -56,9 +84,16 @@ def main() -> None:
         compose.register()
         hydra.main(str(compose.ROOT / "conf"), "config", version_base="1.3")(_job)()
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        _exit(error)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         sys.exit(f"error: {compose.explain(error)}")
+    except UncompletedJobError as error:
+        sys.exit(
+            f"error: A job was killed or cancelled: {str(error).splitlines()[0]}\nThe others go on. When they have "
+            f"ended, the same command with hydra.sweep.dir={Sweep.folder} resumes what is left."
+        )
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        if Sweep.folder:
+            report_sweep(Sweep.folder)

@@ -14,3 +14,5 @@ hardware:
   feature_cache_mb: 4096
   gpu_gib: 79
   host_gib: 220
+  cpus: 24
+  instances: [azure/Standard_NC24ads_A100_v4, azure/Standard_NC40ads_H100_v5]

@@ -14,3 +14,5 @@ hardware:
   feature_cache_mb: 1024
   gpu_gib: 22.4
   host_gib: 192
+  cpus: 48
+  instances: [aws/g5.12xlarge, aws/g5.24xlarge, aws/g6.12xlarge]

@@ -14,3 +14,5 @@ hardware:
   feature_cache_mb: 1024
   gpu_gib: 22.4
   host_gib: 32
+  cpus: 8
+  instances: [aws/g5.2xlarge, aws/g5.4xlarge, aws/g6.2xlarge]

@@ -14,3 +14,5 @@ hardware:
   feature_cache_mb: 1024
   gpu_gib: 22.4
   host_gib: 16
+  cpus: 4
+  instances: [aws/g5.xlarge, aws/g5.2xlarge, aws/g6.xlarge, aws/g6.2xlarge]

@@ -7,9 +7,11 @@ from typing import Any, get_type_hints
 
 import yaml
 from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 from omegaconf import MISSING, OmegaConf
 
 from waa_rl.algo import GRPO, GiGPO
+from waa_rl.config import resolvers
 from waa_rl.config.parse import PLUGGABLE, explain_unknown_key
 from waa_rl.config.schema import Config
 from waa_rl.envs.sim import SimEnv
@@ -37,9 +39,13 @@ def _defaults(cls: type) -> dict[str, Any]:
 
 
 def register() -> None:
+    resolvers.register()
     store = ConfigStore.instance()
     for name, cls in {"dataclass": Config, "sim": SimEnv, "waa": WaaEnv, "grpo": GRPO, "gigpo": GiGPO}.items():
         store.store(f"{name}_defaults", _defaults(cls))
+    Plugins.instance()  # which stores the plugins' own configs
+    for name, ours in yaml.safe_load((ROOT / "conf" / "launchers.yaml").read_text()).items():
+        store.store(name, OmegaConf.merge(store.load(f"hydra/launcher/{name}.yaml").node, ours), "hydra/launcher")
     # Stored, not searched for: with ROOT on the search path, --help would crawl the whole checkout.
     for path in sorted((ROOT / "experiments").glob("*.yaml")):
         try:

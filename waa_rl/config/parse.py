@@ -1,6 +1,7 @@
 """From a composed config's plain values to the dataclasses, with one clear message for a mistake."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any, TypeVar, get_type_hints
@@ -85,6 +86,13 @@ def explain_unknown_key(key: str, value: object) -> str:
     elsewhere = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
     hint = f" Did you mean {elsewhere[0]}?" if elsewhere else suggest(key, known)
     return f"{key}={value}: there is no such setting.{hint} `--cfg job` lists them all."
+
+
+def own_packages(config: Config) -> list[str]:
+    """The top-level modules of the user's own classes."""
+    targets = [as_values(group)["_target_"] for group in (config.env, config.algo)]
+    paths = filter(None, (config.backend.trainer_cls, config.backend.daemon_cls, *targets))
+    return sorted({re.split("[.:]", path)[0] for path in paths} - {"waa_rl"})
 
 
 def as_values(settings: Any, *, operational: bool = True) -> dict[str, Any]:

@@ -41,6 +41,8 @@ class HardwareConfig(Settings):
     sample_batch_tokens: PositiveInt = 4096
     feature_cache_mb: Count = 256
     threads: PositiveInt | None = None
+    cpus: PositiveInt = 2
+    instances: list[str] = field(default_factory=lambda: ["aws/m6i.xlarge"])
     gpu_gib: Positive | None = None
     host_gib: Positive | None = None
     check_memory: bool = True
@@ -147,16 +149,38 @@ class WandbConfig(Settings):
     project: str = "waa_rl"
     entity: str | None = None
     name: str | None = None
+    group: str | None = None
+    episodes: Count = 8
+    adapter: bool = False
+    finish_seconds: Positive = 120.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchConfig(Settings):
-    name: Literal["local"] = "local"
+    name: Literal["local", "ssh", "sky"] = "local"
+    action: Literal["run", "stop"] = "run"
+    host: str | None = None
+    dir: str = "waa_rl"
+    ssh_options: list[str] = field(default_factory=list)
+    python: str = "python3"
+    packages: list[str] = field(default_factory=list)
+    secrets: list[str] = field(default_factory=list)
+    max_hours: Positive = 12.0
+    idle_minutes: PositiveInt = 10
+    down: bool = True
+    bucket: str | None = None
+    disk_gb: PositiveInt = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportConfig(Settings):
+    groups: Count = 40
+    max_mb: NonNegative = 15.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    mode: Literal["train", "eval", "sft", "validate", "tasks", "serve"] = "train"
+    mode: Literal["train", "eval", "sft", "validate", "tasks", "serve", "report", "dashboard"] = "train"
     seed: Count = 0
     dry_run: Operational[bool] = False
     env: Env
@@ -169,6 +193,7 @@ class Config(Settings):
     hardware: Operational[HardwareConfig]
     launch: Operational[LaunchConfig]
     record: Operational[RecordConfig]
+    report: Operational[ReportConfig]
     serve: Operational[ServeConfig]
     tasks: Operational[TasksConfig]
     validate: Operational[ValidateConfig]

@@ -1,9 +1,11 @@
 """Where the two servers of each VM are: what `env=waa` connects to, and what `mode=serve` listens on."""
 
 import ipaddress
+import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from waa_rl import ssh
 from waa_rl.envs.base import Env
 from waa_rl.errors import UserError
 from waa_rl.settings import Operational, Settings
@@ -13,6 +15,8 @@ from waa_rl.settings import Operational, Settings
 class Vm(Settings):
     server_url: str
     evaluate_url: str
+    ssh: str | None = None
+    """A host from which the two URLs are reached."""
     reboot_command: str | None = None
     restore_command: str | None = None
 
@@ -24,6 +28,16 @@ def endpoint(url: str) -> tuple[str, int]:
         raise ValueError(url)
     host = "127.0.0.1" if parts.hostname in ("localhost", "::1", "0.0.0.0") else parts.hostname
     return host, parts.port if parts.port is not None else {"http": 80, "https": 443}[parts.scheme]
+
+
+def place(vm: Vm, url: str) -> str:
+    """Equal for the same server, whoever logs in to its host."""
+    return "{}:{}".format(*endpoint(url)) + (f" on {vm.ssh.rpartition('@')[2]}" if vm.ssh else "")
+
+
+def without_login(text: str) -> str:
+    """With the user and password taken out of every URL in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def is_loopback(url: str) -> bool:
@@ -43,15 +57,17 @@ class AddressedEnv(Env):
         return self.vms or [Vm(server_url=self.server_url, evaluate_url=self.evaluate_url)]
 
     def __post_init__(self) -> None:
-        seen: dict[tuple[str, int], str] = {}
+        seen: dict[str, str] = {}
         for index, vm in enumerate(self.all_vms()):
+            if vm.ssh is not None:
+                ssh.split_target(f"env.vms[{index}].ssh", vm.ssh)
             for name, url in (("server_url", vm.server_url), ("evaluate_url", vm.evaluate_url)):
                 key = f"env.vms[{index}].{name}" if self.vms else f"env.{name}"
                 try:
-                    address = endpoint(url)
+                    address = place(vm, url)
                 except ValueError:
                     raise UserError(f"{key}={url} is not a URL. Write it like http://localhost:5000.") from None
-                if address[1] and seen.setdefault(address, key) != key:
+                if endpoint(url)[1] and seen.setdefault(address, key) != key:
                     raise UserError(
                         f"{key}={url} is the same server as {seen[address]}. "
                         "Each VM needs a guest server and a scorer of its own, at separate addresses."

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from waa_rl.config.schema import Config
+from waa_rl.launch import remote
 from waa_rl.modes.checks import check_backend, check_inputs
 from waa_rl.modes.start import announce
 from waa_rl.tracking.console import say
@@ -12,14 +13,28 @@ from waa_rl.tracking.run_directory import RunDirectory
 
 def run(config: Config, folder: Path) -> float | None:
     """Returns held-out success where the mode measures it, for Hydra's sweepers."""
+    if config.mode == "report":  # with no lock, so that it works on a live run
+        from waa_rl.modes.report import report
+
+        report(config, folder)
+        return None
+    if config.mode == "dashboard":
+        from waa_rl.tracking.wandb_dashboard import create_dashboard
+
+        create_dashboard(config.wandb, dry_run=config.dry_run)
+        return None
     with RunDirectory(folder, config) as directory:
         if not directory.started:
             check_inputs(config)
         check_backend(config, folder)
         if config.dry_run:
             announce(config, config.env.local_tasks(), directory)
+            if config.launch.name != "local":
+                remote.describe(config, folder)
             say("Dry run: nothing was loaded or contacted.")
             return None
+        if config.launch.name != "local":
+            return remote.run_remotely(config, folder)
         try:
             return asyncio.run(_dispatch(config, directory))
         except asyncio.CancelledError:

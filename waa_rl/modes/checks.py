@@ -6,22 +6,30 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+from waa_rl import ssh
 from waa_rl.actions.dialects import DIALECTS
 from waa_rl.backends.verl import prepare, rules
 from waa_rl.config.compose import presets
 from waa_rl.config.plan import LOADS_MODEL
-from waa_rl.config.schema import TINY, Config, HardwareConfig
+from waa_rl.config.schema import TINY, Config, HardwareConfig, LaunchConfig
 from waa_rl.envs.addresses import AddressedEnv, is_loopback
 from waa_rl.errors import UserError, suggest
+from waa_rl.launch.sky import check_instances
 from waa_rl.modes.fit import check_fit
 from waa_rl.tracking.checkpoint_files import find_adapter
 
+_LAUNCH_OWNERS = {
+    **dict.fromkeys(("action", "ssh_options", "python", "packages", "secrets"), ("ssh", "sky")),
+    **dict.fromkeys(("host", "dir"), ("ssh",)),
+    **dict.fromkeys(("max_hours", "idle_minutes", "down", "bucket", "disk_gb"), ("sky",)),
+}
 WANDB_MODES = ("online", "offline", "disabled", "dryrun")
 
 
 def check(config: Config) -> None:
     _check_policy(config)
     _check_mode(config)
+    _check_launch(config)
     for key in ("trainer_cls", "daemon_cls"):
         path = getattr(config.backend, key)
         # Only looked for: importing it would bring in torch.
@@ -44,7 +52,8 @@ def _check_policy(config: Config) -> None:
         )
     if policy.max_pixels < (least := policy.pixel_multiple**2):
         raise UserError(f"policy.max_pixels={policy.max_pixels} is less than one image token. Use {least} or more.")
-    if policy.load_in_4bit and not config.dry_run and not find_spec("bitsandbytes"):
+    runs_here = config.launch.name == "local" and not config.dry_run
+    if policy.load_in_4bit and runs_here and not find_spec("bitsandbytes"):
         raise UserError("policy.load_in_4bit=true needs bitsandbytes. Install it: pip install 'bitsandbytes>=0.50'")
     folder = Path(policy.model).expanduser()
     if policy.model != TINY and folder.is_dir() and not (folder / "config.json").is_file():
@@ -53,6 +62,22 @@ def _check_policy(config: Config) -> None:
         raise UserError(f"policy.model={policy.model} holds no config.json. {fix}")
     if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", policy.model):
         raise UserError(f"policy.model={policy.model}: no such folder. Name a folder, or a hub model as owner/name.")
+
+
+def _check_launch(config: Config) -> None:
+    launch = config.launch
+    for name, owners in _LAUNCH_OWNERS.items():
+        if launch.name not in owners and (value := getattr(launch, name)) != getattr(LaunchConfig(), name):
+            raise UserError(f"launch.{name}={value}: only launch={' or '.join(owners)} has this setting. Add that.")
+    if launch.name != "local" and config.mode in ("serve", "report", "dashboard"):
+        raise UserError(f"mode={config.mode} runs on this machine. Leave launch={launch.name} out.")
+    ssh.check_options("launch.ssh_options", launch.ssh_options)
+    if launch.host is not None:
+        ssh.split_target("launch.host", launch.host)
+    elif launch.name == "ssh":
+        raise UserError("launch=ssh needs a machine. Set launch.host=user@host.")
+    if launch.name == "sky":
+        check_instances(config.hardware)
 
 
 def check_inputs(config: Config) -> None:

@@ -12,6 +12,7 @@ from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
+from waa_rl.modes.report import reported
 from waa_rl.modes.start import announce
 from waa_rl.tracking.console import say
 from waa_rl.tracking.run_directory import RunDirectory
@@ -20,7 +21,7 @@ from waa_rl.tracking.run_directory import RunDirectory
 async def learn(config: Config, directory: RunDirectory) -> float | None:
     needs_desktops = config.mode != "sft" or config.trainer.eval_episodes > 0
     tasks = config.env.local_tasks()
-    with _outcome_recorded(directory):
+    with reported(config, directory.path), _outcome_recorded(directory):
         if config.backend.name == "verl":
             _check_engine(config, tasks, directory)
         async with Pool(config.env) as pool:

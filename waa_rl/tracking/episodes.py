@@ -8,20 +8,23 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from waa_rl.actions.types import to_record
 from waa_rl.episode import Episode, Group, Observation, Task
 from waa_rl.errors import UserError
 from waa_rl.files import check_format, write_atomic
 
 FORMAT = 1
+_THUMBNAIL = 960, 960
 
 
-def _files(folder: Path) -> list[Path]:
+def record_files(folder: Path) -> list[Path]:
     """Oldest first: the names begin with the step."""
     return sorted(folder.glob("[0-9]*.jsonl"))
 
 
-def _records(path: Path) -> Iterator[dict[str, Any]]:
+def records_of(path: Path) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         try:
             record = json.loads(line)
@@ -33,12 +36,24 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
 
 def read_records(folder: Path) -> Iterator[dict[str, Any]]:
     """Every recorded episode and fault in a run's `episodes/`."""
-    for path in _files(folder):
-        yield from _records(path)
+    for path in record_files(folder):
+        yield from records_of(path)
 
 
 def screen_path(folder: Path, digest: str) -> Path:
     return folder / "screens" / f"{digest}.png"
+
+
+def thumbnail(folder: Path, digest: str) -> tuple[Image.Image, tuple[int, int]] | None:
+    """A screenshot small enough to pass around, and its real size. None if it has been deleted or damaged."""
+    try:
+        with Image.open(screen_path(folder, digest)) as stored:
+            image = stored.convert("RGB")
+    except OSError:
+        return None
+    size = image.size
+    image.thumbnail(_THUMBNAIL)
+    return image, size
 
 
 def _screens(record: dict[str, Any]) -> set[str]:
@@ -53,11 +68,11 @@ class EpisodeStore:
         self._uses: Counter[str] = Counter()
         self._screens_of: dict[Path, set[str]] = {}
         (folder / "screens").mkdir(parents=True, exist_ok=True)
-        for path in _files(folder):
+        for path in record_files(folder):
             if int(path.name.partition("_")[0]) > last_step:
                 path.unlink()
             else:
-                self._screens_of[path] = {digest for record in _records(path) for digest in _screens(record)}
+                self._screens_of[path] = {digest for record in records_of(path) for digest in _screens(record)}
                 self._uses.update(self._screens_of[path])
         for path in list((folder / "screens").iterdir()):
             if path.stem not in self._uses:

@@ -16,16 +16,50 @@ from waa_rl.files import check_format, read_json, read_text, write_atomic, write
 from waa_rl.tracking.checkpoint_files import checkpoints, step_of
 
 FORMAT = 1
+JOB = "job.json"
 
 Metrics = dict[str, float | None]
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, dict) and not prefix:
-            yield from _flat(value, f"{key}.")
+            yield from flat(value, f"{key}.")
         else:
             yield prefix + key, value
+
+
+def read_config(run: Path) -> dict[str, Any]:
+    stored: dict[str, Any] = yaml.safe_load(read_text(run / "config.yaml"))
+    check_format(stored.get("format"), FORMAT, run / "config.yaml")
+    return stored
+
+
+def read_metrics(run: Path) -> list[Metrics]:
+    """The rows up to the first that a crash has torn."""
+    path, rows = run / "metrics.jsonl", []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            rows.append(json.loads(line))
+        except ValueError:
+            break
+    return rows
+
+
+def _changes(run: Path, config: Config) -> list[str]:
+    before = dict(flat(read_config(run)))
+    return [
+        f"  {key}: was {json.dumps(before[key])}, now {json.dumps(value)}"
+        for key, value in flat(as_values(config, operational=False))
+        if before.get(key, value) != value
+    ]
+
+
+def finished_summary(run: Path, config: Config) -> dict[str, Any] | None:
+    """The summary, if `run` holds all that `config` asks for."""
+    summary = read_json(run / "summary.json") if (run / "summary.json").exists() else {}
+    enough = summary.get("status") == "finished" and (config.mode == "eval" or summary["steps"] == config.trainer.steps)
+    return summary if enough and not _changes(run, config) else None
 
 
 class RunDirectory:
@@ -50,7 +84,7 @@ class RunDirectory:
         self._lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o644)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if self.started:
+            if self.started and self._config.launch.name == "local":  # elsewhere, the job itself checks
                 self._check_compatible()
         except BaseException as error:
             os.close(self._lock)
@@ -67,15 +101,7 @@ class RunDirectory:
         os.close(self._lock)
 
     def _check_compatible(self) -> None:
-        stored = yaml.safe_load(read_text(self.path / "config.yaml"))
-        check_format(stored.get("format"), FORMAT, self.path / "config.yaml")
-        before = dict(_flat(stored))
-        changes = [
-            f"  {key}: was {json.dumps(before[key])}, now {json.dumps(value)}"
-            for key, value in _flat(as_values(self._config, operational=False))
-            if before.get(key, value) != value
-        ]
-        if changes:
+        if changes := _changes(self.path, self._config):
             raise UserError(
                 f"{self.path} holds a run with other settings:\n" + "\n".join(changes) + "\nRestore them to "
                 f"resume. To build on it, use another hydra.run.dir and policy.lora_checkpoint={self.path}"
@@ -96,15 +122,7 @@ class RunDirectory:
         write_json(self.path / "summary.json", {"format": FORMAT, "mode": self._config.mode} | self._summary)
 
     def metrics(self) -> list[Metrics]:
-        """The rows up to the first that a crash has torn."""
-        path = self.path / "metrics.jsonl"
-        rows = []
-        for line in path.read_bytes().splitlines() if path.exists() else ():
-            try:
-                rows.append(json.loads(line))
-            except ValueError:
-                break
-        return rows
+        return read_metrics(self.path)
 
     def rewind_metrics(self, step: int) -> list[Metrics]:
         """Drop the rows after `step`, whose steps will be run again, and return the rest."""

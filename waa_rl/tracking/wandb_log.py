@@ -1,37 +1,49 @@
 """Metrics to wandb. It never asks for a login, and no failure of it stops a run: metrics.jsonl is the record."""
 
 import logging
+import math
 import netrc
 import os
 import secrets
+import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
 from waa_rl.files import write_atomic
+from waa_rl.tracking.checkpoint_files import MANIFEST, checkpoints, step_of
 from waa_rl.tracking.run_directory import Metrics
+from waa_rl.tracking.secrets import without_secrets
+from waa_rl.tracking.wandb_table import episode_table
 
 log = logging.getLogger(__name__)
 
 _START_SECONDS = 20
+_TABLES = 10  # of episodes, over a run
 
 
-def _logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
+def api_key() -> str | None:
     server = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai"))
     try:
         hosts = netrc.netrc(os.environ.get("NETRC")).hosts
     except (OSError, netrc.NetrcParseError):
-        return False
-    return server.netloc in hosts or server.hostname in hosts
+        hosts = {}
+    stored = hosts.get(server.netloc) or hosts.get(server.hostname or "")
+    return os.environ.get("WANDB_API_KEY") or (stored[2] if stored else None)
+
+
+def logged_in() -> bool:
+    return bool(api_key() or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
 
 
 def choose_mode(setting: str) -> str:
     mode = (os.environ.get("WANDB_MODE") or setting) if setting == "auto" else setting
-    if mode in ("auto", "online") and _logged_in():
+    if mode in ("auto", "online") and logged_in():
         return "online"
     if mode == "online":
         log.warning("wandb is not logged in, so it logs offline. Run `wandb login`, and `wandb sync` afterwards.")
@@ -40,6 +52,9 @@ def choose_mode(setting: str) -> str:
 
 class WandbLog:
     def __init__(self, config: Config, folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._sender = threading.Thread(target=self._send, daemon=True)
         self._run: Any = None
         mode = choose_mode(config.wandb.mode)
         for attempt in {"online": ("online", "offline"), "offline": ("offline",), "disabled": ()}[mode]:
@@ -48,51 +63,86 @@ class WandbLog:
                 break
             except Exception as error:
                 log.warning("wandb could not start %s (%s). Training goes on.", attempt, error)
-        if self._run is not None and not self._run.offline:
-            log.info("wandb: %s", self._run.url)
+        if self._run is not None:
+            self._sender.start()
+            if not self._run.offline:
+                log.info("wandb: %s", self._run.url)
 
     def __enter__(self) -> Self:
         return self
 
     def log(self, row: Metrics) -> None:
+        """Returns at once: the calls to wandb are made by a thread, which nothing waits for until the run ends."""
+        if self._run is not None:
+            self._queue.put(partial(self._log, row))
+
+    def _log(self, row: Metrics) -> None:
         # `step` is a metric and not wandb's own counter, which would drop the steps that a resume repeats.
-        self._try("log", {key: value for key, value in row.items() if value is not None})
+        values: dict[str, Any] = {key: value for key, value in row.items() if value is not None}
+        step, steps, most = int(values["step"]), self._config.trainer.steps, self._config.wandb.episodes
+        due = step == steps or step % math.ceil(steps / _TABLES) == 0
+        if due and most and (table := episode_table(self._folder / "episodes", step, most)):
+            values["episodes"] = table
+        self._run.log(values)
+
+    def _log_adapter(self) -> None:
+        import wandb
+
+        for newest in checkpoints(self._folder)[-1:]:
+            artifact = wandb.Artifact(f"adapter-{self._run.id}", "model", metadata={"step": step_of(newest)})
+            for path in newest.iterdir():
+                if path.name not in ("training_state.safetensors", MANIFEST):
+                    artifact.add_file(str(path))
+            self._run.log_artifact(artifact)
+
+    def _send(self) -> None:
+        warned = False
+        for call in iter(self._queue.get, None):
+            try:
+                call()
+            except Exception as error:
+                if not warned:
+                    log.warning("wandb failed (%s). Training goes on, and metrics.jsonl has every row.", error)
+                warned = True
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self._try("finish", 0 if kind is None else 1)
-
-    def _try(self, method: str, argument: object) -> None:
-        try:
-            if self._run is not None:
-                getattr(self._run, method)(argument)
-        except Exception as error:
-            log.warning("wandb failed (%s) and is now off. metrics.jsonl has every row.", error)
-            self._run = None
+        if self._run is None:
+            return
+        if kind is None and self._config.wandb.adapter:
+            self._queue.put(self._log_adapter)
+        self._queue.put(partial(self._run.finish, 0 if kind is None else 1))
+        self._queue.put(None)
+        self._sender.join(self._config.wandb.finish_seconds + _START_SECONDS)
 
 
 def _start(config: Config, folder: Path, mode: str) -> Any:
-    quiet: dict[str, Any] = {}
+    # Its metadata would upload the command line, which may hold credentials.
+    quiet: dict[str, Any] = {"x_disable_meta": True}
     if mode == "offline":  # offline means no connection at all, and wandb's monitors and crash reports make some
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        quiet = {"x_disable_stats": True, "x_disable_meta": True, "x_disable_machine_info": True}
+        quiet |= {"x_disable_stats": True, "x_disable_machine_info": True}
     import wandb
 
     id_file = folder / "wandb_id"
     if not id_file.exists():
         write_atomic(id_file, secrets.token_hex(6))
-    values = as_values(config)
-    for holder in (values["env"], *values["env"].get("vms", [])):  # shell commands may hold credentials
-        holder.update({key: "(set)" for key, value in holder.items() if key.endswith("_command") and value})
+    limits = {
+        "init_timeout": _START_SECONDS,
+        "finish_timeout": config.wandb.finish_seconds,
+        "finish_timeout_raises": True,
+    }
     run = wandb.init(
         project=config.wandb.project,
         entity=config.wandb.entity,
         name=config.wandb.name or folder.name,
+        group=config.wandb.group,
+        job_type=config.mode,
         id=id_file.read_text(),
         resume="allow" if mode == "online" else None,
         dir=folder,
-        config=values,
+        config=without_secrets(as_values(config)),
         allow_val_change=True,
-        settings=wandb.Settings(mode=mode, silent=True, console="off", init_timeout=_START_SECONDS, **quiet),
+        settings=wandb.Settings(mode=mode, silent=True, console="off", **limits, **quiet),
     )
     run.define_metric("*", step_metric="step")
     return run

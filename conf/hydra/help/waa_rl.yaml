@@ -12,6 +12,7 @@ template: |
     waa-rl hardware=g5_xlarge dry_run=true        check a config and print its plan
     waa-rl hardware=g5_xlarge mode=validate       check a Windows Agent Arena VM end to end
     waa-rl hardware=g5_xlarge backend=verl        train with VAGEN; hardware=cpu rehearses it
+    waa-rl hardware=g5_xlarge launch=sky          on a rented GPU; or launch=ssh launch.host=HOST
     waa-rl mode=eval policy.lora_checkpoint=outputs/mine
 
   Modes (mode=...):
@@ -21,6 +22,8 @@ template: |
     validate   test the VMs and the model, and estimate the hours that the run will take
     tasks      list the tasks and what is known against them; tasks.audit=true tries each
     serve      offer the embedded desktop on loopback as if it were a VM
+    report     write report.html for the run or sweep in hydra.run.dir
+    dashboard  save a ready view in the wandb project
 
   Groups:
   $APP_CONFIG_GROUPS

@@ -11,7 +11,7 @@ from pathlib import Path
 from waa_rl.backends.verl.layout import Layout
 from waa_rl.backends.verl.lora import lora_settings
 from waa_rl.backends.verl.plan import Places, plan
-from waa_rl.config.parse import as_values
+from waa_rl.config.parse import own_packages
 from waa_rl.config.schema import TINY, Config
 from waa_rl.files import write_atomic
 from waa_rl.tracking.checkpoint_files import find_adapter, newest_whole
@@ -72,9 +72,7 @@ def _link_packages(config: Config, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     (folder / _PACKAGE.name).symlink_to(_PACKAGE)
-    targets = [as_values(group)["_target_"] for group in (config.env, config.algo)]
-    paths = filter(None, (config.backend.trainer_cls, config.backend.daemon_cls, *targets))
-    for name in {re.split("[.:]", path)[0] for path in paths} - {_PACKAGE.name}:
+    for name in own_packages(config):
         if spec := find_spec(name):
             source = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
             (folder / source.name).symlink_to(source.resolve())

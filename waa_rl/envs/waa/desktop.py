@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from typing import Any
 
 from waa_rl.actions import Action
-from waa_rl.envs.addresses import Vm, endpoint
+from waa_rl.envs.addresses import Vm, place, without_login
 from waa_rl.envs.base import Desktop
 from waa_rl.envs.waa import scoring
 from waa_rl.envs.waa.guest import Guest, Settling
@@ -16,6 +16,7 @@ from waa_rl.envs.waa.hooks import run_hook
 from waa_rl.envs.waa.http import Server
 from waa_rl.envs.waa.probes import TOKEN_VARIABLE, ScorerKind, identify, scorer_kind
 from waa_rl.envs.waa.settings import WaaSettings
+from waa_rl.envs.waa.tunnel import Tunnel
 from waa_rl.episode import Fault, Observation, Task
 from waa_rl.errors import UserError
 
@@ -29,10 +30,13 @@ class WaaDesktop(Desktop):
     _frame: Observation
 
     def __init__(self, vm: Vm, settings: WaaSettings) -> None:
-        self.name = vm.server_url
-        self.lease_keys = tuple("{}:{}".format(*endpoint(url)) for url in (vm.server_url, vm.evaluate_url))
-        self.guest = Guest(Server(vm.server_url), settings.request_timeout)
-        self.scorer = Server(vm.evaluate_url, os.environ.get(TOKEN_VARIABLE))
+        def server(url: str, token: str | None = None) -> Server:
+            return Server(url, token, Tunnel(vm.ssh, settings.ssh_options, url) if vm.ssh else None)
+
+        self.name = without_login(vm.server_url) + (f" on {vm.ssh}" if vm.ssh else "")
+        self.lease_keys = place(vm, vm.server_url), place(vm, vm.evaluate_url)
+        self.guest = Guest(server(vm.server_url), settings.request_timeout)
+        self.scorer = server(vm.evaluate_url, os.environ.get(TOKEN_VARIABLE))
         self.kind: ScorerKind = "waa_rl"
         self._vm = vm
         self._settings = settings

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import httpx
 
+from waa_rl.envs.addresses import without_login
+from waa_rl.envs.waa.tunnel import Tunnel
 from waa_rl.episode import Fault
 
 T = TypeVar("T")
@@ -44,7 +46,8 @@ class Answer:
 
 
 class Server:
-    def __init__(self, url: str, token: str | None = None) -> None:
+    def __init__(self, url: str, token: str | None = None, tunnel: Tunnel | None = None) -> None:
+        self._tunnel = tunnel
         self.url = url.rstrip("/")
         self._headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._client: httpx.AsyncClient | None = None
@@ -53,11 +56,13 @@ class Server:
         self, method: str, path: str, seconds: float, body: object = None, limit: int = JSON_LIMIT
     ) -> Answer:
         """Sent once. `seconds` covers the whole exchange, so a reply that trickles in also times out."""
-        # No proxy from the environment, and no reused connection, whose failure would leave an action in doubt.
-        self._client = self._client or httpx.AsyncClient(
-            trust_env=False, timeout=None, verify=_certificates(), limits=httpx.Limits(max_keepalive_connections=0)
-        )
-        what = f"{method} {self.url}{path}"
+        socket = await self._tunnel.socket() if self._tunnel else None
+        if self._client is None:
+            # No proxy from the environment, and no reused connection, whose failure would leave an action in doubt.
+            limits = httpx.Limits(max_keepalive_connections=0)
+            transport = httpx.AsyncHTTPTransport(_certificates(), limits=limits, uds=socket)
+            self._client = httpx.AsyncClient(trust_env=False, timeout=None, transport=transport)
+        what = f"{method} {without_login(self.url)}{path}" + (f" on {self._tunnel.target}" if self._tunnel else "")
         content = None if body is None else json.dumps(body).encode()
         headers = self._headers | ({} if body is None else {"Content-Type": "application/json"})
         received = bytearray()
@@ -82,6 +87,8 @@ class Server:
         if self._client:
             await self._client.aclose()
             self._client = None
+        if self._tunnel:
+            self._tunnel.close()
 
 
 async def retried(read: Callable[[], Awaitable[T]]) -> T:

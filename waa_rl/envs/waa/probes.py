@@ -55,6 +55,9 @@ async def identify(guest: Server, scorer: Server, seconds: float) -> dict[str, A
             f"evaluate_url={scorer.url} is a guest server, which cannot score. "
             "Point it at the scorer (port 5050 in the container; docs/waa.md)."
         )
+    for answer in (of_guest, of_scorer):
+        if isinstance(answer, Fault) and answer.cause == "tunnel":
+            raise answer
     if isinstance(of_guest, Fault):
         raise Fault(of_guest.cause, f"{of_guest.message}. {_NO_GUEST}")
     if isinstance(of_scorer, Fault):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from waa_rl import ssh
 from waa_rl.envs.addresses import AddressedEnv
 from waa_rl.errors import UserError
 from waa_rl.settings import Count, NonNegative, Operational, Positive
@@ -27,9 +28,11 @@ class WaaSettings(AddressedEnv):
     reboot_command: Operational[str | None] = None
     restore_command: Operational[str | None] = None
     command_timeout: Operational[Positive] = 900.0
+    ssh_options: Operational[list[str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        ssh.check_options("env.ssh_options", self.ssh_options)
         if self.restore_when != "needed" and not all(
             vm.restore_command or self.restore_command for vm in self.all_vms()
         ):

@@ -23,7 +23,8 @@ _GATHER_SECONDS = 0.02
 
 class CpuWorker(ActorWorker):
     def __init__(self, *args: Any, **options: Any) -> None:
-        torch.distributed.init_process_group("gloo", rank=int(os.environ["RANK"]))
+        if not torch.distributed.is_initialized():  # a KL term adds a second worker to the process
+            torch.distributed.init_process_group("gloo", rank=int(os.environ["RANK"]))
         vars(torch.cpu).update(
             empty_cache=lambda: None,
             get_rng_state=torch.get_rng_state,

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - ssh
+  - _self_
+
+launch:
+  name: sky

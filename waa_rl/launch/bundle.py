@@ -1,0 +1,99 @@
+"""What a job needs on another machine: this package, the files that its settings name, and those settings."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass, field
+from importlib.metadata import requires
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from waa_rl.config import compose, memory
+from waa_rl.config.parse import as_values, own_packages
+from waa_rl.config.plan import LOADS_MODEL
+from waa_rl.config.schema import Config, LaunchConfig
+from waa_rl.errors import UserError
+from waa_rl.files import write_json
+from waa_rl.tracking.checkpoint_files import find_adapter
+from waa_rl.tracking.wandb_log import api_key
+
+FORMAT = 1
+SETTINGS = "settings.json"
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_SECRETS = ("WANDB_API_KEY", "HF_TOKEN", "WAA_RL_SCORER_TOKEN")
+_PLAIN = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_ERROR_REPORTING")
+_PATHS = (("policy", "model"), ("env", "task_dir"), ("sft", "data"), ("curriculum", "demonstrations"))
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    """Becomes the job's folder over there."""
+    inputs: dict[str, Path] = field(default_factory=dict)
+    """Folders of this machine, by their place in the job's folder."""
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    """Secrets among them, so they are never written down."""
+
+
+def stage(config: Config, run: Path) -> Bundle:
+    bundle = Bundle(run / "launch" / "bundle", variables=_variables(config))
+    shutil.rmtree(bundle.folder, ignore_errors=True)
+    code, skip = bundle.folder / "code", shutil.ignore_patterns("__pycache__", "_data", ".*")
+    shutil.copytree(_PACKAGE, code / _PACKAGE.name, ignore=skip)
+    for name in ("conf", "experiments", "requirements"):
+        shutil.copytree(compose.ROOT / name, code / _PACKAGE.name / "_data" / name, ignore=skip)
+    shutil.copy2(compose.ROOT / "Makefile", code / _PACKAGE.name / "_data")
+    for name in own_packages(config):
+        if spec := find_spec(name):
+            source = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
+            shutil.copytree(source, code / source.name, ignore=skip) if source.is_dir() else shutil.copy2(source, code)
+    (bundle.folder / "requirements.txt").write_text("\n".join(_requirements(config)) + "\n")
+    values = as_values(config) | {"dry_run": False, "launch": as_values(LaunchConfig())}
+    values["wandb"]["name"] = config.wandb.name or run.name
+    _point_at_copies(config, values, bundle.inputs)
+    write_json(bundle.folder / SETTINGS, {"format": FORMAT, "config": values})
+    return bundle
+
+
+def job_arguments(config: Config) -> list[str]:
+    """Of `job.sh`: the GPUs that it needs, the interpreter to start from, and the backend."""
+    needed = memory.ranks(config) if config.backend.name == "verl" else 1
+    gpus = needed if config.hardware.gpus and config.mode in LOADS_MODEL else 0
+    return [str(gpus), config.launch.python, config.backend.name]
+
+
+def _requirements(config: Config) -> list[str]:
+    wanted = ("", "4bit") if config.policy.load_in_4bit else ("",)
+    found = (re.fullmatch(r"(.*?)(?:; extra == .(.*).)?", line) for line in requires("waa-rl") or ())
+    return [match[1] for match in found if match and (match[2] or "") in wanted] + config.launch.packages
+
+
+def _variables(config: Config) -> dict[str, str]:
+    if unset := [name for name in config.launch.secrets if name not in os.environ]:
+        raise UserError(f"launch.secrets names {unset[0]}, which is not set here. Export it, or leave it out.")
+    found = {name: os.environ.get(name) for name in (*_PLAIN, *_SECRETS, *config.launch.secrets)}
+    found["WANDB_API_KEY"] = api_key() if config.wandb.mode in ("auto", "online") else None
+    return {name: value for name, value in found.items() if value}
+
+
+def _point_at_copies(config: Config, values: dict[str, Any], inputs: dict[str, Path]) -> None:
+    """The new paths are relative and the same on every machine, so a run can move from one to the next."""
+    for group, key in _PATHS:
+        if (setting := values[group].get(key)) and (path := Path(setting).expanduser().resolve()).exists():
+            place = f"inputs/{group}.{key}"
+            # An index file names its tasks relative to itself, so its folder goes too.
+            inputs[place] = path if path.is_dir() else path.parent
+            values[group][key] = place if path.is_dir() else f"{place}/{path.name}"
+    if config.policy.lora_checkpoint:
+        adapter = find_adapter(config.policy.lora_checkpoint)
+        place = values["policy"]["lora_checkpoint"] = "inputs/adapter/checkpoints/start"
+        inputs[place] = adapter
+        if (base := adapter.parent.parent / "base_model").is_dir():
+            inputs["inputs/adapter/base_model"] = base
+    if config.backend.name == "verl":
+        root = config.backend.vagen_root or os.environ.get("VAGEN_ROOT")
+        if root and (package := Path(root).expanduser().resolve() / "vagen").is_dir():
+            inputs["inputs/VAGEN/vagen"] = package
+        values["backend"]["vagen_root"] = "inputs/VAGEN"

@@ -1,0 +1,74 @@
+"""What a run's numbers say, in plain words."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+
+from waa_rl.tracking.report.runs import Run
+
+Finding = tuple[bool, str]
+"""Whether it is good news, and its text."""
+
+
+def findings(run: Run) -> list[Finding]:
+    return [*_outcome(run), *((False, text) for text in (*_signal(run), *_machinery(run)))]
+
+
+def _mean(run: Run, metric: str) -> float | None:
+    return fmean(values) if (values := run.values(metric)) else None
+
+
+def _outcome(run: Run) -> Iterator[Finding]:
+    if run.error:
+        yield False, f"The run failed: {run.error}"
+    scores, episodes = run.values("eval/success"), run.scores.get("episodes")
+    if len(scores) > 1 and episodes:
+        before, after = scores[0], scores[-1]
+        pooled = (before + after) / 2
+        clear = abs(after - before) > 1.96 * math.sqrt(2 * pooled * (1 - pooled) / episodes)
+        change = f"from {before:.2f} to {after:.2f}"
+        if not clear:
+            yield False, f"Held-out success went {change}, which is within the noise of {episodes} episodes."
+        elif after > before:
+            yield True, f"Held-out success rose {change}, over {episodes} episodes each."
+        else:
+            yield False, f"Held-out success fell {change}. Lower trainer.lr, or set algo.kl_coef."
+    elif not scores and len(run.rows) > 1:
+        yield False, "Nothing was evaluated, so only success on trained tasks is known. Set env.eval_task_ids."
+
+
+def _signal(run: Run) -> Iterator[str]:
+    flat, success = _mean(run, "train/flat_groups") or 0, _mean(run, "train/success") or 0
+    if flat > 0.7:
+        fix = (
+            "The tasks are mostly solved: choose harder ones."
+            if success > 0.8
+            else "The policy rarely succeeds: start from demonstrations with mode=sft, or choose easier tasks."
+            if success < 0.2
+            else "Tasks are either always or never solved: raise policy.temperature, or use curriculum.focus."
+        )
+        yield f"{flat:.0%} of groups were flat: their episodes all earned the same, which teaches nothing. {fix}"
+    if (invalid := _mean(run, "train/invalid_actions") or 0) > 0.2:
+        yield f"{invalid:.0%} of turns held no valid action. Check policy.dialect against the replies below."
+    if (cut := _mean(run, "train/truncated") or 0) > 0.2:
+        yield f"{cut:.0%} of replies were cut off. Raise policy.max_new_tokens."
+    entropy = run.values("train/entropy")
+    if len(entropy) >= 20 and (late := fmean(entropy[-5:])) < 0.2 * (early := fmean(entropy[:5])) and success < 0.6:
+        yield f"Entropy fell from {early:.2f} to {late:.2f} with success still low: the policy has stopped exploring."
+    if (gap := _mean(run, "train/logprob_gap") or 0) > 0.2:
+        yield f"Sampling and training differ by {gap:.2f} nats a token, so the gradient is biased. Run mode=validate."
+    if (capped := _mean(run, "train/importance_capped") or 0) > 0.05:
+        yield f"{capped:.0%} of tokens hit the importance cap. Lower trainer.max_staleness or trainer.lr."
+
+
+def _machinery(run: Run) -> Iterator[str]:
+    faults = run.summary.get("faults") or {}
+    if (count := sum(faults.values())) > 0.05 * (attempts := count + run.summary.get("episodes", 0)):
+        cause = max(faults, key=faults.__getitem__)
+        yield f"{count / attempts:.0%} of attempts ended in a fault, most often '{cause}'. None counted as a reward."
+    if (stuck := _mean(run, "train/stuck") or 0) > 0.3:
+        yield f"{stuck:.0%} of episodes were ended as stuck: the agent repeats actions that change nothing."
+    if len(busy := run.values("vm/busy")[1:]) > 2 and fmean(busy) < 0.7:
+        ahead = run.config.get("trainer", {}).get("max_staleness")
+        why = "waited for the model or for another job" if ahead else "waited at each step's end, or for the model"
+        yield f"The VMs worked only {fmean(busy):.0%} of the time; otherwise they {why}."

@@ -1,0 +1,74 @@
+"""Writes the page. Text from tasks and models reaches it only escaped, or as JSON that the script sets as text."""
+
+import base64
+import hashlib
+import json
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+import yaml
+
+from waa_rl.config.schema import ReportConfig
+from waa_rl.files import write_atomic
+from waa_rl.tracking.report import compare, curves
+from waa_rl.tracking.report.findings import findings
+from waa_rl.tracking.report.gallery import gallery
+from waa_rl.tracking.report.runs import AXES, Run, is_run
+from waa_rl.tracking.secrets import without_secrets
+
+_HERE = Path(__file__).parent
+NAME = "report.html"
+
+
+def _write(folder: Path, template: str, data: dict[str, Any], **fields: Any) -> Path:
+    plotting = [(files("plotly") / "package_data/plotly.min.js").read_text("utf-8")] if data["charts"] else []
+    scripts = [*plotting, (_HERE / "report.js").read_text("utf-8")]
+    hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE), autoescape=True)
+    page = templates.get_template(template).render(
+        title=folder.resolve().name,
+        scripts=scripts,
+        allowed=" ".join(f"'sha256-{digest}'" for digest in hashes),
+        data=json.dumps(data).replace("<", "\\u003c"),
+        **fields,
+    )
+    write_atomic(folder / NAME, page.encode(errors="replace"), durable=False)
+    return folder / NAME
+
+
+def write_run(folder: Path, settings: ReportConfig) -> Path:
+    run = Run.read(folder)
+    data = {"charts": curves.of_run(run)} | gallery(folder / "episodes", settings.groups, settings.max_mb * 2**20)
+    return _write(
+        folder,
+        "run.html",
+        data,
+        run=run,
+        axes={axis: AXES[axis] for axis in run.axes()} if data["charts"] else {},
+        findings=findings(run),
+        has_episodes=bool(data["groups"]),
+        settings=yaml.safe_dump(without_secrets(run.config), sort_keys=False, allow_unicode=True),
+    )
+
+
+def runs_in(folder: Path) -> list[Run]:
+    paths = [path for path in folder.iterdir() if is_run(path)] if folder.is_dir() else []
+    return [Run.read(path) for path in sorted(paths, key=lambda path: (len(path.name), path.name))]
+
+
+def write_sweep(folder: Path, runs: list[Run]) -> Path:
+    variants = compare.variants(runs)
+    trained = [run for run in runs if len(run.rows) > 1]
+    return _write(
+        folder,
+        "sweep.html",
+        {"charts": curves.of_sweep(variants) if trained else []},
+        axes={axis: name for axis, name in AXES.items() if trained and all(axis in run.axes() for run in trained)},
+        variants=variants,
+        spread=compare.spread,
+        findings=findings,
+        link=lambda run: f"./{quote(run.path.name)}/{NAME}" if (run.path / NAME).exists() else None,
+    )

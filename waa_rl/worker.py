@@ -1,0 +1,31 @@
+"""The command on the far side of `launch=ssh` and `launch=sky`: runs the settings in this folder, into `run/`."""
+
+import sys
+from pathlib import Path
+
+from waa_rl import modes
+from waa_rl.config.parse import parse_config
+from waa_rl.errors import UserError
+from waa_rl.files import read_json
+from waa_rl.launch.bundle import SETTINGS
+from waa_rl.modes.checks import check
+from waa_rl.signals import interruptible
+from waa_rl.tracking.console import log_to_console
+
+
+def main() -> int:
+    log_to_console()
+    try:
+        with interruptible():
+            check(config := parse_config(read_json(Path(SETTINGS))["config"]))
+            modes.run(config, Path("run").absolute())
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
