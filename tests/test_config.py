@@ -17,7 +17,8 @@ def options(group):
 def test_every_shipped_combination_composes(hardware):
     groups = ("backend", "env", "algo", "policy", "launch")
     for choices in product(*map(options, groups)):
-        config = config_of(f"hardware={hardware}", *map("=".join, zip(groups, choices, strict=True)))
+        host = ["launch.host=gpu"] if "ssh" in choices else []
+        config = config_of(f"hardware={hardware}", *map("=".join, zip(groups, choices, strict=True)), *host)
         assert config.hardware.name == hardware
         assert type(config.env).__name__.lower() == f"{choices[1]}env"
         assert type(config.algo).__name__.lower() == choices[2]
@@ -57,6 +58,14 @@ def test_a_gpu_profile_changes_the_defaults_and_the_command_line_still_wins():
         (["env=waa", "env.server_url=localhost:5000"], ["env.server_url=localhost:5000", "http://"]),
         (["env=waa", "env.evaluate_url=http://127.0.0.1:5000"], ["env.evaluate_url", "same server"]),
         (["env=waa", "env.vms=[{server_url:'http://localhost:1'}]"], ["env.vms[0].evaluate_url", "missing"]),
+        (["serve.latency=-1"], ["serve.latency=-1", "0"]),
+        (["hydra/launcher=submitit_local"], ["submitit_local", "Add -m"]),
+        (["launch=ssh"], ["launch.host=user@host"]),
+        (["launch=ssh", "launch.host='-oProxyCommand=x'"], ["launch.host=-oProxyCommand=x", "user@host"]),
+        (["launch.host=gpu"], ["launch.host=gpu", "launch=ssh"]),
+        (["launch=sky", "hardware.instances=[aws/p3.2xlarge]"], ["p3.2xlarge", "retired"]),
+        (["env=waa", "env.ssh_options=['StrictHostKeyChecking=no']"], ["host keys are always checked"]),
+        (["backend=verl", "curriculum.focus=true"], ["curriculum.focus=True", "backend=standalone"]),
         (["env=waa", "env.restore_when=paid"], ["env.restore_command"]),
         (["policy.dialect=qwen3"], ["policy.dialect=qwen3", "qwen3_vl"]),
         (["policy.model=./nowhere"], ["policy.model=./nowhere", "no such folder"]),

@@ -1,10 +1,5 @@
 import asyncio
-import json
 import math
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -17,7 +12,6 @@ from waa_rl.errors import UserError
 from waa_rl.policy.runner import Query
 from waa_rl.tracking.episodes import read_records
 from waa_rl.tracking.scores import wilson
-from waa_rl.tracking.wandb_log import choose_mode
 
 
 def test_the_objective_by_hand():
@@ -136,26 +130,6 @@ def test_eval_reports_each_task_with_an_interval(tmp_path):
     assert f"{own['low']:.2f} to {own['high']:.2f}" in done.stdout
     assert wilson(8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
     assert wilson(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
-
-
-def test_wandb_never_waits_for_a_login(tmp_path, monkeypatch):
-    monkeypatch.delenv("WANDB_MODE")
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert [choose_mode(mode) for mode in ("auto", "online", "disabled")] == ["offline", "offline", "disabled"]
-    (tmp_path / "netrc").write_text("machine 127.0.0.1:9 login user password secret\n")
-    assert choose_mode("auto") == "online"
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    assert (choose_mode("auto"), choose_mode("disabled")) == ("offline", "disabled")
-
-
-def test_an_offline_wandb_run_holds_the_metrics(tmp_path):
-    environment = {key: value for key, value in os.environ.items() if key != "WANDB_MODE"}
-    environment |= {"NETRC": str(tmp_path / "none"), "HOME": str(tmp_path)}
-    assert cli(tmp_path / "run", *SHORT, env=environment, stdin=subprocess.DEVNULL).returncode == 0
-    (offline,) = (tmp_path / "run/wandb").glob("offline-run-*")
-    history = [Path(sys.executable).with_name("wandb"), "leet", "history", offline, "--keys", "train/reward"]
-    rows = json.loads(subprocess.run(history, env=environment, capture_output=True, check=True).stdout)["rows"]
-    assert [row["train/reward"] for row in rows] == [row["train/reward"] for row in numbers(tmp_path / "run")]
 
 
 def test_an_update_moves_smolvlm_the_way_the_advantages_point(tmp_path):

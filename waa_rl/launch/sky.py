@@ -78,6 +78,11 @@ def task(config: Config, run: Path, name: str, bundle: Bundle) -> dict[str, Any]
     }
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
 class OnSky(OverSsh):
     def _host(self) -> Host:
         # SkyPilot adds the cluster's name to ssh's config, with its key and its own rule for host keys.
@@ -86,7 +91,7 @@ class OnSky(OverSsh):
     def _launch(self, bundle: Bundle) -> list[str]:
         """Writes the task. A secret is only named, and `sky` takes it from the environment."""
         path = self.run / "launch" / "sky.yaml"
-        write_atomic(path, yaml.safe_dump(task(self.config, self.run, self.name, bundle), sort_keys=False))
+        write_atomic(path, yaml.dump(task(self.config, self.run, self.name, bundle), Dumper=_Dumper, sort_keys=False))
         secrets = [word for name in bundle.variables for word in ("--secret", name)]
         return ["launch", "--yes", "--detach-run", "--cluster", self.name, *secrets, str(path)]
 

@@ -6,12 +6,16 @@ import netrc
 import os
 import secrets
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self
 from urllib.parse import urlsplit
+
+import psutil
 
 from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
@@ -50,11 +54,31 @@ def choose_mode(setting: str) -> str:
     return "disabled" if mode == "disabled" else "offline"
 
 
+class _Errands(threading.Thread):
+    """Makes calls in order, and keeps their waits and failures from the caller."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self.failure: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        for call in iter(self.queue.get, None):
+            try:
+                call()
+            except Exception as error:
+                self.failure = error
+
+    def ended_by(self, deadline: float) -> bool:
+        self.queue.put(None)
+        self.join(max(0.0, deadline - time.monotonic()))
+        return not self.is_alive()
+
+
 class WandbLog:
     def __init__(self, config: Config, folder: Path) -> None:
         self._config, self._folder = config, folder
-        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._sender = threading.Thread(target=self._send, daemon=True)
         self._run: Any = None
         mode = choose_mode(config.wandb.mode)
         for attempt in {"online": ("online", "offline"), "offline": ("offline",), "disabled": ()}[mode]:
@@ -64,7 +88,8 @@ class WandbLog:
             except Exception as error:
                 log.warning("wandb could not start %s (%s). Training goes on.", attempt, error)
         if self._run is not None:
-            self._sender.start()
+            # Apart, because in an outage a table blocks, while numbers still reach wandb's own file.
+            self._numbers, self._files = _Errands(), _Errands()
             if not self._run.offline:
                 log.info("wandb: %s", self._run.url)
 
@@ -72,18 +97,17 @@ class WandbLog:
         return self
 
     def log(self, row: Metrics) -> None:
-        """Returns at once: the calls to wandb are made by a thread, which nothing waits for until the run ends."""
-        if self._run is not None:
-            self._queue.put(partial(self._log, row))
-
-    def _log(self, row: Metrics) -> None:
+        if self._run is None:
+            return
         # `step` is a metric and not wandb's own counter, which would drop the steps that a resume repeats.
-        values: dict[str, Any] = {key: value for key, value in row.items() if value is not None}
-        step, steps, most = int(values["step"]), self._config.trainer.steps, self._config.wandb.episodes
-        due = step == steps or step % math.ceil(steps / _TABLES) == 0
-        if due and most and (table := episode_table(self._folder / "episodes", step, most)):
-            values["episodes"] = table
-        self._run.log(values)
+        self._numbers.queue.put(partial(self._run.log, {key: value for key, value in row.items() if value is not None}))
+        step, steps = int(row["step"] or 0), self._config.trainer.steps
+        if self._config.wandb.episodes and (step == steps or step % math.ceil(steps / _TABLES) == 0):
+            self._files.queue.put(partial(self._log_episodes, step))
+
+    def _log_episodes(self, step: int) -> None:
+        if table := episode_table(self._folder / "episodes", step, self._config.wandb.episodes):
+            self._run.log({"step": step, "episodes": table})
 
     def _log_adapter(self) -> None:
         import wandb
@@ -95,24 +119,32 @@ class WandbLog:
                     artifact.add_file(str(path))
             self._run.log_artifact(artifact)
 
-    def _send(self) -> None:
-        warned = False
-        for call in iter(self._queue.get, None):
-            try:
-                call()
-            except Exception as error:
-                if not warned:
-                    log.warning("wandb failed (%s). Training goes on, and metrics.jsonl has every row.", error)
-                warned = True
-
     def __exit__(self, kind: object, *_: object) -> None:
         if self._run is None:
             return
+        deadline = time.monotonic() + self._config.wandb.finish_seconds
         if kind is None and self._config.wandb.adapter:
-            self._queue.put(self._log_adapter)
-        self._queue.put(partial(self._run.finish, 0 if kind is None else 1))
-        self._queue.put(None)
-        self._sender.join(self._config.wandb.finish_seconds + _START_SECONDS)
+            self._files.queue.put(self._log_adapter)
+        if sent := self._files.ended_by(deadline):
+            self._numbers.queue.put(partial(self._run.finish, 0 if kind is None else 1))
+        if not (self._numbers.ended_by(deadline) and sent):
+            _end_service()
+            log.warning("wandb did not finish in time. Upload the rest with: wandb sync %s", Path(self._run.dir).parent)
+        elif failure := self._numbers.failure or self._files.failure:
+            log.warning("wandb failed (%s). metrics.jsonl has every row.", failure)
+
+
+def _end_service() -> None:
+    """It retries an upload for ever, whatever its `finish_timeout`, and Python would wait for it at exit."""
+    import wandb
+
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name() == "wandb-core":
+                child.kill()
+    errands = _Errands()
+    errands.queue.put(wandb.teardown)  # so that the next job of a sweep starts a new one
+    errands.ended_by(time.monotonic() + _START_SECONDS)
 
 
 def _start(config: Config, folder: Path, mode: str) -> Any:
@@ -126,11 +158,6 @@ def _start(config: Config, folder: Path, mode: str) -> Any:
     id_file = folder / "wandb_id"
     if not id_file.exists():
         write_atomic(id_file, secrets.token_hex(6))
-    limits = {
-        "init_timeout": _START_SECONDS,
-        "finish_timeout": config.wandb.finish_seconds,
-        "finish_timeout_raises": True,
-    }
     run = wandb.init(
         project=config.wandb.project,
         entity=config.wandb.entity,
@@ -142,7 +169,7 @@ def _start(config: Config, folder: Path, mode: str) -> Any:
         dir=folder,
         config=without_secrets(as_values(config)),
         allow_val_change=True,
-        settings=wandb.Settings(mode=mode, silent=True, console="off", **limits, **quiet),
+        settings=wandb.Settings(mode=mode, silent=True, console="off", init_timeout=_START_SECONDS, **quiet),
     )
     run.define_metric("*", step_metric="step")
     return run

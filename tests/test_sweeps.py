@@ -1,0 +1,115 @@
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import psutil
+import pytest
+import yaml
+from slurm import slurm
+from support import ROOT, SHORT, config_of, lines, numbers, read, run, serving, wait_for
+
+from waa_rl import modes
+from waa_rl.launch.sweep_job import run_job
+
+
+def command(folder, *overrides):
+    return [sys.executable, ROOT / "main.py", "-m", f"hydra.sweep.dir={folder}", *overrides]
+
+
+def sweep(folder, *overrides, **options):
+    return subprocess.run(command(folder, *overrides), capture_output=True, text=True, timeout=900, **options)
+
+
+@contextmanager
+def sweeping(arguments):
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_failed_job_spoils_no_other_and_a_repeat_skips_the_finished(tmp_path):
+    settings = *SHORT, "algo.group_size=1,4", "seed=1,2"
+    first = sweep(tmp_path, *settings)
+    assert first.returncode == 1 and "algo.group_size=1" in first.stderr and "Traceback" not in first.stderr
+    assert "algo.group_size=4: 2 of 2 finished" in first.stdout and "algo.group_size=1: 0 of 2" in first.stdout
+    assert "greater than or equal to 2" in (tmp_path / "report.html").read_text()
+    assert yaml.safe_load((tmp_path / "2/config.yaml").read_text())["wandb"]["group"] == tmp_path.name
+    written = (tmp_path / "2/summary.json").stat().st_mtime_ns
+    assert sweep(tmp_path, *settings).stdout.count("has finished already") == 2
+    assert (tmp_path / "2/summary.json").stat().st_mtime_ns == written
+
+
+def test_a_job_returns_held_out_success_whether_it_runs_or_is_skipped(tmp_path):
+    found = [run_job(config_of(*SHORT), tmp_path, tmp_path, runner) for runner in (modes.run, None)]
+    assert found == [read(tmp_path / "summary.json")["eval_after"]] * 2 and found[0] > 0
+    run_job(config_of(*SHORT, "trainer.steps=3"), tmp_path, tmp_path, modes.run)
+    assert read(tmp_path / "summary.json")["steps"] == 3
+
+
+def test_rl_continues_from_the_supervised_job(tmp_path):
+    done = sweep(tmp_path, "experiments=sft_then_rl", *SHORT, "trainer.eval_episodes=30")
+    first, second = (read(tmp_path / f"{job}/summary.json") for job in (0, 1))
+    assert (done.returncode, first["mode"], second["mode"]) == (0, "sft", "train")
+    assert second["eval_before"] == first["eval_after"] and f"adapter {tmp_path}/0" in done.stdout
+
+
+def test_submitit_local_jobs_share_a_vm_and_one_is_preempted_saved_and_resumed(tmp_path):
+    folder = tmp_path / "sweep"
+    sizes = "trainer.steps=6", "trainer.tasks_per_step=1", "trainer.eval_episodes=0", "trainer.save_every=99"
+    with serving(tmp_path / "serve", "serve.latency=0.01") as vms:
+        settings = "hydra/launcher=submitit_local", "experiments=rehearse_waa", vms, *sizes, "seed=1,2"
+        with sweeping(command(folder, *settings)) as process:
+            wait_for(lambda: lines(folder / "0/metrics.jsonl"), process)
+            for child in psutil.Process(process.pid).children(recursive=True):
+                if str(folder / "0/.lock") in [file.path for file in child.open_files()]:
+                    child.send_signal(signal.SIGUSR2)
+            said = process.communicate(timeout=600)[0]
+    assert process.returncode == 0 and "2 of 2 finished" in said, said
+    logs = "".join(path.read_text() for path in folder.glob(".submitit/*/*.out"))
+    assert "Resuming from" in logs and "step_0." not in logs
+    assert [row["step"] for row in lines(folder / "0/metrics.jsonl")] == [1, 2, 3, 4, 5, 6]
+    # Only the preemption may leave an episode unscored; an overlap would do so all the time.
+    assert sum(event.get("unscored_before", 0) for event in lines(tmp_path / "serve/serve.jsonl")) <= 1
+
+
+def test_a_dry_run_shows_slurms_resources_and_submits_nothing(tmp_path):
+    one_node = "+hydra.launcher.additional_parameters.nodelist=gpu7"
+    done = sweep(
+        tmp_path, "hydra/launcher=submitit_slurm", "hardware=g5_12xlarge", "seed=1,2", "dry_run=true", one_node
+    )
+    assert done.returncode == 0 and not (tmp_path / ".submitit").exists() and (tmp_path / "1/plan.txt").exists()
+    assert all(text in done.stdout for text in ("gpus_per_node: 4", "cpus_per_task: 48", "mem_gb: 192"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["env=waa", "seed=1,2"], "cannot see each other's leases"),
+        (["hardware=cpu,a100"], "one sweep for each profile"),
+        (["launch=sky"], "Keep one"),
+        (["experiments=sft_then_rl"], "needs the one before"),
+    ],
+)
+def test_a_layout_that_cannot_work_is_refused(tmp_path, overrides, words):
+    done = sweep(tmp_path / "sweep", "hydra/launcher=submitit_slurm", *overrides, env=os.environ | {"PATH": ""})
+    assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.skipif(not os.environ.get("WAA_RL_TEST_SLURM"), reason="set WAA_RL_TEST_SLURM (see docs/development.md)")
+def test_a_job_on_a_real_slurm_is_requeued_and_ends_as_an_undisturbed_one(tmp_path):
+    folder, settings = tmp_path / "sweep", (*SHORT, "trainer.steps=40", "trainer.save_every=99", "hardware.threads=1")
+    run(tmp_path / "whole", *settings, "seed=1")
+    with slurm(tmp_path / "slurm") as inside:
+        with sweeping([*inside, *command(folder, "hydra/launcher=submitit_slurm", *settings, "seed=1,2")]) as process:
+            wait_for(lambda: lines(folder / "0/metrics.jsonl"), process)
+            subprocess.run([*inside, "scancel", "--signal=USR2", "1_0"], check=True)
+            said = process.communicate(timeout=900)[0]
+        shown = subprocess.run([*inside, "scontrol", "show", "job", "1_0"], capture_output=True, text=True).stdout
+    assert process.returncode == 0 and "2 of 2 finished" in said, said
+    assert "Restarts=1" in shown and "CPUs/Task=2" in shown
+    assert numbers(folder / "0") == numbers(tmp_path / "whole")
