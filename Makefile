@@ -10,7 +10,7 @@ run: .venv/.run
 	$(BIN)/python main.py $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

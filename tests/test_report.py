@@ -114,9 +114,9 @@ def test_a_sweep_shows_the_spread_over_seeds(browser, trained, tmp_path):
     assert texts(browser, "#variants td:last-child") == ["0.40 (0.20 to 0.60)", "0.90"]
     band, mean, _ = plotted(browser)
     assert (band["y"][1:3], mean["y"][1]) == ([0.6, 0.2], pytest.approx(0.4))
-    assert texts(browser, ".chart:first-child .legendtext")[1].startswith("algo=</script><img")
+    assert texts(browser, "figure:first-child .key")[1].startswith("algo=</script><img")
     browser.find_element("link text", "1").click()
-    assert browser.title == "1 · waa_rl"
+    assert browser.title == f"{tmp_path.name}/1 · waa_rl"
 
 
 def test_the_report_of_a_long_run_stays_small(trained, tmp_path):

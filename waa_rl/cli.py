@@ -13,7 +13,6 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from submitit.core.utils import UncompletedJobError
 
 from waa_rl import modes
 from waa_rl.config import compose
@@ -23,7 +22,6 @@ from waa_rl.errors import UserError
 from waa_rl.launch.sweep import Sweep
 from waa_rl.launch.sweep_job import note_job, run_job
 from waa_rl.modes.checks import check
-from waa_rl.modes.report import report_sweep
 from waa_rl.signals import interruptible
 from waa_rl.tracking.console import log_to_console, say
 
@@ -87,7 +85,11 @@ def main() -> None:
         _exit(error)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         sys.exit(f"error: {compose.explain(error)}")
-    except UncompletedJobError as error:
+    except RuntimeError as error:
+        from submitit.core.utils import UncompletedJobError  # not above, where it would slow --help down
+
+        if not isinstance(error, UncompletedJobError):
+            raise
         sys.exit(
             f"error: A job was killed or cancelled: {str(error).splitlines()[0]}\nThe others go on. When they have "
             f"ended, the same command with hydra.sweep.dir={Sweep.folder} resumes what is left."
@@ -96,4 +98,6 @@ def main() -> None:
         sys.exit(130)
     finally:
         if Sweep.folder:
+            from waa_rl.modes.report import report_sweep
+
             report_sweep(Sweep.folder)

@@ -8,4 +8,3 @@ trainer:
 
 curriculum:
   focus: false
-  replay: false

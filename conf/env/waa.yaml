@@ -18,4 +18,3 @@ trainer:
 
 curriculum:
   focus: true
-  replay: true

@@ -43,6 +43,8 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
             f"{type(config.algo).__name__}, {trainer.steps} steps of {per_step} episodes "
             f"({trainer.tasks_per_step} x {config.algo.group_size}), up to {config.env.max_steps} turns each"
         )
+        if trainer.max_staleness:
+            lines["training"] += f"; episodes run up to {trainer.max_staleness} steps ahead"
     if config.mode == "sft":
         lines["training"] = f"{trainer.steps} steps of {config.sft.batch_size} turns from {config.sft.data}"
     if config.mode in LOADS_MODEL:
@@ -64,6 +66,9 @@ def cautions(config: Config, tasks: TaskSet) -> list[str]:
     episodes = config.trainer.eval_episodes
     if config.mode in ("train", "sft") and episodes and not tasks.held_out:
         notes.append("No task is held out, so nothing will be evaluated. Name some in env.eval_task_ids.")
+    at_once = config.trainer.tasks_per_step * config.algo.group_size * max(1, config.trainer.max_staleness)
+    if config.mode == "train" and not config.env.instant and (vms := len(config.env.desktops())) > at_once:
+        notes.append(f"Some of the {vms} VMs will stand idle. Raise trainer.tasks_per_step or trainer.max_staleness.")
     evaluated = tasks.held_out or (tasks.train if config.mode == "eval" else [])
     if 0 < episodes < len(evaluated):
         notes.append(f"trainer.eval_episodes={episodes} reaches only the first {episodes} of {len(evaluated)} tasks.")

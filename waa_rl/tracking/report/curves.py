@@ -7,7 +7,7 @@ from typing import Any
 
 from waa_rl.tracking.report.runs import AXES, Run
 
-_MOST_POINTS = 300
+_MOST_POINTS = 70
 CHARTS = {
     "Success": ("eval/success", "train/success"),
     "Reward health": ("train/flat_groups", "train/invalid_actions", "train/stuck"),

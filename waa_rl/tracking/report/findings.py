@@ -52,9 +52,10 @@ def _signal(run: Run) -> Iterator[str]:
         yield f"{invalid:.0%} of turns held no valid action. Check policy.dialect against the replies below."
     if (cut := _mean(run, "train/truncated") or 0) > 0.2:
         yield f"{cut:.0%} of replies were cut off. Raise policy.max_new_tokens."
-    entropy = run.values("train/entropy")
-    if len(entropy) >= 20 and (late := fmean(entropy[-5:])) < 0.2 * (early := fmean(entropy[:5])) and success < 0.6:
-        yield f"Entropy fell from {early:.2f} to {late:.2f} with success still low: the policy has stopped exploring."
+    if part := len(entropy := run.values("train/entropy")) // 10:
+        early, late = fmean(entropy[:part]), fmean(entropy[-part:])
+        if late < 0.2 * early and fmean(run.values("train/success")[-part:]) < 0.6:
+            yield f"Entropy fell from {early:.2f} to {late:.2f} with success still low: exploration has ended."
     if (gap := _mean(run, "train/logprob_gap") or 0) > 0.2:
         yield f"Sampling and training differ by {gap:.2f} nats a token, so the gradient is biased. Run mode=validate."
     if (capped := _mean(run, "train/importance_capped") or 0) > 0.05:

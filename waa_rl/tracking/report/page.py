@@ -29,7 +29,7 @@ def _write(folder: Path, template: str, data: dict[str, Any], **fields: Any) -> 
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE), autoescape=True)
     page = templates.get_template(template).render(
-        title=folder.resolve().name,
+        title="/".join(folder.resolve().parts[-2 if folder.name.isdigit() else -1 :]),
         scripts=scripts,
         allowed=" ".join(f"'sha256-{digest}'" for digest in hashes),
         data=json.dumps(data).replace("<", "\\u003c"),

@@ -3,6 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const COLOURS = ["#0969da", "#e16f24", "#1a7f37", "#8250df", "#cf222e", "#0a7d86", "#9a6700", "#59636e"];
+const colour = (series, number) => COLOURS[(series.colour ?? number) % COLOURS.length];
 
 function add(parent, tag, className, text) {
   const child = parent.appendChild(document.createElement(tag));
@@ -18,30 +19,38 @@ function draw(parent, tag, attributes) {
 }
 
 function traces(series, number, axis) {
-  const color = COLOURS[(series.colour ?? number) % COLOURS.length];
+  const color = colour(series, number);
   const x = series.x[axis];
   const name = series.name.replace(/&/g, "&amp;").replace(/</g, "&lt;"); // plotly reads some tags in a label
   const sparse = x.length < 40;
-  const line = { x, y: series.y, name, legendgroup: name, zorder: sparse ? 1 : 0 };
+  const line = { x, y: series.y, name };
   Object.assign(line, { mode: sparse ? "lines+markers" : "lines", line: { color, width: sparse ? 2 : 1.2 } });
   if (!series.low) return [line];
-  const band = { x: [...x, ...[...x].reverse()], y: [...series.high, ...[...series.low].reverse()], legendgroup: name };
-  Object.assign(band, { mode: "none", fill: "toself", fillcolor: color + "26", hoverinfo: "skip", showlegend: false });
+  const band = { x: [...x, ...[...x].reverse()], y: [...series.high, ...[...series.low].reverse()] };
+  Object.assign(band, { mode: "none", fill: "toself", fillcolor: color + "26", hoverinfo: "skip" });
   return [band, line];
+}
+
+function figure(chart) {
+  const frame = add(byId("charts"), "figure", "");
+  const caption = add(frame, "figcaption", "", chart.title);
+  chart.series.forEach((series, number) => {
+    add(caption, "span", "key", series.name).style.borderColor = colour(series, number);
+  });
+  return add(frame, "div", "chart");
 }
 
 function plot() {
   const axis = byId("axis").selectedOptions[0];
   data.charts.forEach((chart, place) => {
-    const holder = byId("charts").children[place] ?? add(byId("charts"), "div", "chart");
+    const holder = document.getElementsByClassName("chart")[place] ?? figure(chart);
     const layout = {
-      title: { text: chart.title, font: { size: 13 }, x: 0.02 },
       font: { size: 11 },
-      margin: { l: 44, r: 8, t: 30, b: 36 },
+      margin: { l: 44, r: 8, t: 6, b: 40 },
       xaxis: { title: { text: axis.textContent, standoff: 4 }, rangemode: "tozero" },
       yaxis: { rangemode: "tozero" },
-      showlegend: true,
-      legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom" },
+      showlegend: false,
+      hoverlabel: { namelength: -1 },
     };
     const lines = chart.series.flatMap((series, number) => traces(series, number, axis.value));
     Plotly.react(holder, lines, layout, { responsive: true, displayModeBar: false });
