@@ -58,11 +58,11 @@ def save_random_model(config: Config, folder: Path) -> int:
         **token_settings(tiny),
     )
     with torch.device("cpu" if toy else "cuda"):
-        model = transformers.AutoModelForImageTextToText.from_config(whole, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
+        model = transformers.AutoModelForImageTextToText.from_config(whole, dtype=torch.bfloat16)
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
     parts = transformers.Qwen2VLImageProcessor(patch_size=14), tiny.tokenizer, tiny.video_processor
-    transformers.Qwen2_5_VLProcessor(*parts, tiny.chat_template).save_pretrained(folder)  # type: ignore[no-untyped-call]
+    transformers.Qwen2_5_VLProcessor(*parts, tiny.chat_template).save_pretrained(folder)
     return int(model.num_parameters())
 
 
@@ -87,7 +87,7 @@ def check(folder: Path, toy: bool, overrides: list[str]) -> None:
         f"{parameters / 1e6:,.1f}M parameters; {3 * GROUP} turns a step, of {config.policy.max_new_tokens} new tokens"
     )
     for row in product_steps(config, folder / "run", shown):
-        parts = "{time/rollout:.1f} s sampling, log-probability gap {train/logprob_gap:.4f}".format(**row)
+        parts = f"{row['time/rollout']:.1f} s sampling, log-probability gap {row['train/logprob_gap']:.4f}"
         print(f"step {row['step']}: {seconds(row):.1f} s ({parts})")
     if not toy:
         used, held = (peak() / memory.GIB for peak in (torch.cuda.max_memory_allocated, torch.cuda.max_memory_reserved))

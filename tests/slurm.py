@@ -31,6 +31,8 @@ def slurm(folder):
     munged = ["munged", "--foreground", "--force", f"--key-file={folder}/key", f"--socket={folder}/munge", *files]
     with ExitStack() as stack:
         inside = [*stack.enter_context(loopback_only()), "env", f"SLURM_CONF={folder}/slurm.conf"]
+        # glibc resolves no IPv4 address, as Slurm asks it to, on a host that has only 127.0.0.1.
+        subprocess.run([*inside, "ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
         for daemon in (munged, ["slurmctld", "-D"], ["slurmd", "-D"]):
             process = stack.enter_context(subprocess.Popen([*inside, *daemon], stderr=subprocess.DEVNULL))
             stack.callback(process.terminate)

@@ -37,7 +37,8 @@ def task_in_focus(
 
     An untried task is expected to vary as the tried ones of its domain do.
     """
-    usable, known = _usable(tasks, pool), defaultdict(lambda: list(_PRIOR))
+    usable = _usable(tasks, pool)
+    known: dict[str, list[float]] = defaultdict(lambda: list(_PRIOR))
     for task in usable:
         known[task.domain] += [spread[task.id]] if task.id in spread else []
     expected = {domain: fmean(values) for domain, values in known.items()}

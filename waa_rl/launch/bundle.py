@@ -50,7 +50,7 @@ def stage(config: Config, run: Path) -> Bundle:
             source = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
             shutil.copytree(source, code / source.name, ignore=skip) if source.is_dir() else shutil.copy2(source, code)
     (bundle.folder / "requirements.txt").write_text("\n".join(_requirements(config)) + "\n")
-    values = as_values(config) | {"dry_run": False, "launch": as_values(LaunchConfig())}
+    values: dict[str, Any] = as_values(config) | {"dry_run": False, "launch": as_values(LaunchConfig())}
     values["wandb"]["name"] = config.wandb.name or run.name
     _point_at_copies(config, values, bundle.inputs)
     write_json(bundle.folder / SETTINGS, {"format": FORMAT, "config": values})

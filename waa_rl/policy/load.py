@@ -63,7 +63,7 @@ def _quantisation(settings: PolicyConfig, dtype: torch.dtype) -> dict[str, Any]:
     if not settings.load_in_4bit:
         return {}
     exact = ("visual", "vision_model", "vision_tower", "connector", "multi_modal_projector")
-    config = transformers.BitsAndBytesConfig(  # type: ignore[no-untyped-call]
+    config = transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,

@@ -39,7 +39,7 @@ class EpisodeWorker(AgentLoopWorkerBase):
         return desktops_for(as_values(self._job.config.env)).pool.usage()
 
     async def close(self) -> None:
-        await desktops_for(as_values(self._job.config.env)).pool.__aexit__()
+        await desktops_for(as_values(self._job.config.env)).pool.__aexit__(None)
 
     async def generate_sequences(self, batch: Any) -> Any:
         """An error or a request to stop ends all episodes, which frees their desktops."""
