@@ -50,8 +50,9 @@ def stock_logprobs(model, policy, query, reply, temperature):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, monkeypatch, family, checkpointing):
-    if checkpointing:  # which also takes the logits a few tokens at a time
+    if checkpointing:  # which also takes logits and attention a few tokens at a time
         monkeypatch.setattr("waa_rl.policy.policy.MOST_LOGITS", 3000)
+        monkeypatch.setattr("waa_rl.policy.attention._BLOCK", 7)
     policy = policy_of(family, tmp_path, f"hardware.gradient_checkpointing={checkpointing}")
     policy.model.save_pretrained(tmp_path / "adapter")
     base = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "model")
@@ -89,6 +90,7 @@ def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path):
     ours = policy.logprobs(queries, [reply.token_ids for reply in replies], 1.5)
     weights = list(policy.trainable().values())
     gradient, wanted_gradient = torch.autograd.grad(ours.sum(), weights), 0
+    policy.base.model.text_model.config._attn_implementation = "sdpa"
     for row, (query, reply) in enumerate(zip(queries, replies, strict=True)):
         wanted = stock_logprobs(policy.model, policy, query, reply.token_ids, 1.5)
         wanted_gradient += torch.cat([part.flatten() for part in torch.autograd.grad(wanted.sum(), weights)])

@@ -1,6 +1,7 @@
 """The runner for model families that we know: one pass for each screenshot, and for each shared prefix."""
 
 import hashlib
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,12 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
 from waa_rl.actions.prompt import Prompt
+from waa_rl.policy import attention
 from waa_rl.policy.packing import Ints, Pack, of_like_length, pack
 from waa_rl.policy.runner import Choose, Query, Runner
 
 QWEN_TYPES = ("qwen2_5_vl", "qwen3_vl")
+_BATCH_PIXELS = 2**19
 
 
 def supported(config: Any) -> bool:
@@ -61,6 +64,7 @@ class BatchedRunner(Runner):
         self._tower_learns = any(p.requires_grad for part in tower for p in part.parameters())
         self._tokens: LRUCache[Prompt, _Tokens] = LRUCache(1024)
         self._features: LRUCache[Hashable, Tensor] = LRUCache(cache_bytes, lambda features: features.nbytes)
+        attention.install(inner.language_model if self._qwen else inner.text_model)
         if self._qwen:
             # The same map as the stock Conv3d, whose kernel equals its stride, and several times faster.
             embed = inner.visual.patch_embed
@@ -94,14 +98,17 @@ class BatchedRunner(Runner):
     def image_features(self, queries: Sequence[Query]) -> list[Tensor]:
         """For each query [levels, image tokens, width]. Levels after the first are Qwen3-VL's deep stack."""
         found = {q.image_key: self._features[q.image_key] for q in queries if q.image_key in self._features}
-        if missing := {query.image_key: query for query in queries if query.image_key not in found}:
-            pictures = [[query.prompt.picture(query.observation.image)] for query in missing.values()]
+        missing = list({query.image_key: query for query in queries if query.image_key not in found}.values())
+        # Large pictures gain nothing from a batch, whose activations would outweigh the language model's.
+        size = max(1, _BATCH_PIXELS // max((math.prod(query.prompt.image_size) for query in missing), default=1))
+        for batch in (missing[start : start + size] for start in range(0, len(missing), size)):
+            pictures = [[query.prompt.picture(query.observation.image)] for query in batch]
             inputs = self.processor.image_processor(pictures, return_tensors="pt").to(self.model.device)
             extra = "image_grid_thw" if self._qwen else "pixel_attention_mask"
             with torch.set_grad_enabled(self._tower_learns and torch.is_grad_enabled()):
                 output = self.model.model.get_image_features(inputs["pixel_values"], inputs.get(extra))
             levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or [])]
-            for key, *parts in zip(missing, *levels, strict=True):
+            for key, *parts in zip((query.image_key for query in batch), *levels, strict=True):
                 found[key] = torch.stack(parts)
                 if not self._tower_learns and found[key].nbytes <= self._features.maxsize:
                     self._features[key] = found[key]
@@ -155,8 +162,9 @@ class BatchedRunner(Runner):
                         pictures.append(features[row])
             first, *deeper = zip(*pictures, strict=True)
             image = BaseModelOutputWithDeepstackFeatures(pooler_output=first, deepstack_features=deeper)
-            inputs = self._tensor(ids), self._mask(batch), self._tensor(positions)
-            outputs.append(self._forward(*inputs, use_cache=use_cache, mm_encoder_outputs={"image": image}))
+            mask = self._mask(batch)
+            more = {"use_cache": use_cache, "mm_encoder_outputs": {"image": image}, "blocks": attention.blocks_of(mask)}
+            outputs.append(self._forward(self._tensor(ids), mask, self._tensor(positions), **more))
             offset += ids.size
         return outputs, [paths[row] for row in range(len(rows))]
 

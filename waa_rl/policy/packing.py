@@ -45,7 +45,7 @@ def _common(a: Ints, b: Ints) -> int:
 def pack(keys: Sequence[Ints], budget: int, crossover: float) -> list[Pack]:
     """Packs of at most `budget` tokens; a longer row goes alone. Equal keys must mean equal inputs to the model.
 
-    Attention is paid for the whole pack, so a row joins one only if that is cheaper than going alone.
+    Attention may be paid for the whole pack, so a row joins one only if that is cheaper than going alone.
     `crossover` is the length at which attention costs as much as the rest of a layer.
     """
 

@@ -1,0 +1,49 @@
+"""PyTorch's attention, less the work that packed rows and grouped heads make needless."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+_NAME = "waa_rl_sdpa"
+_BLOCK = 192
+
+Blocks = list[tuple[Tensor, Tensor]]
+"""For each run of queries, the keys that any of them sees, and the mask over those."""
+
+
+def blocks_of(mask: Tensor) -> Blocks | None:
+    """Of an additive mask. In a long pack, most keys belong to rows that a query never sees."""
+    if mask.dim() != 4 or mask.shape[2] < 2 * _BLOCK:
+        return None
+    parts = torch.split(mask, _BLOCK, dim=2)
+    seen = [(part == 0).flatten(0, 2).any(0).nonzero()[:, 0] for part in parts]
+    return [(keys, part.index_select(3, keys)) for keys, part in zip(seen, parts, strict=True)]
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    blocks: Blocks | None = options.pop("blocks", None)
+    rows, heads, length, size = query.shape
+    if length == 1:  # the heads that share keys stand in for positions, so the cache is not copied for each
+        folded = query.reshape(rows, key.shape[1], -1, size)
+        output = scaled_dot_product_attention(folded, key, value, mask, scale=options.get("scaling"))
+        return output.reshape(rows, 1, heads, size), None
+    if blocks is None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    outputs = [
+        sdpa_attention_forward(module, part, key.index_select(2, keys), value.index_select(2, keys), own, **options)[0]
+        for part, (keys, own) in zip(torch.split(query, _BLOCK, dim=2), blocks, strict=True)
+    ]
+    return torch.cat(outputs, dim=1), None
+
+
+def install(language_model: Any) -> None:
+    AttentionInterface.register(_NAME, _attend)
+    AttentionMaskInterface.register(_NAME, sdpa_mask)
+    language_model.config._attn_implementation = _NAME
