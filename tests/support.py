@@ -25,8 +25,10 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="set WAA_RL_TEST_DATA 
 SHORT = ("trainer.steps=2", "trainer.tasks_per_step=4", "trainer.eval_episodes=6")
 
 
+compose.register()
+
+
 def config_of(*overrides):
-    compose.register()
     with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         config = parse_config(OmegaConf.to_container(hydra.compose("config", list(overrides)), resolve=True))
     check(config)

@@ -1,8 +1,10 @@
 """The command: compose a config, convert it to dataclasses, check it, and dispatch on `mode`."""
 
 import os
+import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -23,6 +25,7 @@ from waa_rl.launch.sweep import Sweep
 from waa_rl.launch.sweep_job import note_job, run_job
 from waa_rl.modes.checks import check
 from waa_rl.signals import interruptible
+from waa_rl.tracking.checkpoint_files import checkpoints
 from waa_rl.tracking.console import log_to_console, say
 
 
@@ -41,11 +44,29 @@ def _checked(composed: DictConfig) -> Config:
     return config
 
 
+@contextmanager
+def _told_how_to_resume(config: Config, folder: Path) -> Iterator[None]:
+    named = any(text.startswith("hydra.run.dir=") for text in HydraConfig.get().overrides.hydra)
+    try:
+        yield
+    except BaseException as error:
+        if (
+            checkpoints(folder)
+            and config.launch.name == "local"
+            and (not named or isinstance(error, KeyboardInterrupt))
+        ):
+            where = f"hydra.run.dir='{folder}'" if " " in str(folder) else f"hydra.run.dir={folder}"
+            say(f"Stopped. To continue, run the same command with {shlex.quote(where)}")
+        raise
+
+
 def _single(composed: DictConfig, folder: Path) -> float | None:
     try:
         if (launcher := HydraConfig.get().runtime.choices["hydra/launcher"]) != "basic":
             raise UserError(f"hydra/launcher={launcher} does nothing without -m. Add -m, even for one job.")
-        return modes.run(_checked(composed), folder)
+        config = _checked(composed)
+        with _told_how_to_resume(config, folder):
+            return modes.run(config, folder)
     except UserError as error:
         _exit(error)  # or Hydra would print a line of its own
     finally:

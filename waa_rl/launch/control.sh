@@ -24,6 +24,7 @@ start) # the arguments in a session of their own, with the variables that arrive
     until [ -s pid ]; do sleep 0.05; done
     ;;
 follow) # the log from byte $1, until the job ends
+    touch log
     if running; then
         tail -c "+$(($1 + 1))" -f -s 0.2 --pid "$(cat pid)" log
     else

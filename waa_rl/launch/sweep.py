@@ -69,7 +69,7 @@ def _check(master: DictConfig, launcher: str, jobs: list[Config]) -> None:
     choice = f"hydra/launcher={launcher}"
     if remote := [job.launch.name for job in jobs if job.launch.name != "local"]:
         raise UserError(f"{choice} and launch={remote[0]} both say where jobs run. Keep one.")
-    if "previous_job" in OmegaConf.to_yaml(master):
+    if "${previous_job:" in OmegaConf.to_yaml(master):
         raise UserError(f"{choice} starts all jobs together, but each of these needs the one before. Leave it out.")
     if len(profiles := sorted({job.hardware.name for job in jobs})) > 1:
         raise UserError(

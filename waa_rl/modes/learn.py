@@ -1,7 +1,6 @@
 """`mode=train`, `mode=sft` and `mode=eval`: everything that can fail cheaply, then the backend."""
 
 import asyncio
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +13,6 @@ from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
 from waa_rl.modes.report import reported
 from waa_rl.modes.start import announce
-from waa_rl.tracking.console import say
 from waa_rl.tracking.run_directory import RunDirectory
 
 
@@ -60,10 +58,5 @@ def _outcome_recorded(directory: RunDirectory) -> Iterator[None]:
             directory.write_summary(status="interrupted")
         else:
             directory.write_summary(status="failed", error=str(error) or type(error).__name__)
-        if directory.started:
-            where = shlex.quote(
-                f"hydra.run.dir='{directory.path}'" if " " in str(directory.path) else f"hydra.run.dir={directory.path}"
-            )
-            say(f"Stopped. To continue, run the same command with {where}")
         raise
     directory.write_summary(status="finished")

@@ -54,10 +54,10 @@ class Trainer(Loop):
         self.state.stop_if_flat(self.config.trainer)
         started = time.monotonic()
         groups = [await anext(self._groups) for _ in range(self.config.trainer.tasks_per_step)]
-        waited = time.monotonic() - started
-        await self.daemon.sampler.model.aside(lambda: self._learn(groups, waited))
+        timings = {"time/rollout": time.monotonic() - started, **self.state.spend(self.daemon.pool.usage())}
+        await self.daemon.sampler.model.aside(lambda: self._learn(groups, timings))
 
-    def _learn(self, played: list[Group], waited: float) -> None:
+    def _learn(self, played: list[Group], timings: Metrics) -> None:
         started, state = time.monotonic(), self.state
         groups = [self._replay.rescue(group) for group in played]
         advantages, turns, values, shared = [], [], [], []
@@ -84,8 +84,7 @@ class Trainer(Loop):
         self._replay.remember(played)
         for group in groups if self.config.curriculum.focus else ():
             schedule.note_spread(state.spread, group)
-        row |= state.spend(self.daemon.pool.usage())
-        self._advance(row | {"time/rollout": waited, "time/update": time.monotonic() - started})
+        self._advance(row | timings | {"time/update": time.monotonic() - started})
         state.watch_flat(groups, self.config.trainer)
 
     def update(self, turns: Sequence[Turn], advantages: Sequence[float]) -> Metrics:
