@@ -31,8 +31,11 @@ def read_json(path: Path) -> Any:
                 raise UserError(f'{path}: "{key}" is given twice with different values. Keep one.')
         return fields
 
+    def refuse(constant: str) -> None:
+        raise UserError(f"{path}: {constant} is not valid JSON. Write a number, or null.")
+
     try:
-        return json.loads(read_text(path).rstrip("\x1a"), object_pairs_hook=unique)
+        return json.loads(read_text(path).rstrip("\x1a"), object_pairs_hook=unique, parse_constant=refuse)
     except json.JSONDecodeError as error:
         hint = r" Write each backslash of a Windows path as \\." if "escape" in error.msg else ""
         raise UserError(
