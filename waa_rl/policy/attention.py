@@ -35,7 +35,7 @@ def _attend(
         output = scaled_dot_product_attention(folded, key, value, mask, scale=options.get("scaling"))
         return output.reshape(rows, 1, heads, size), None
     if blocks is None:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
+        return sdpa_attention_forward(module, query, key, value, mask, **options)[0], None
     outputs = [
         sdpa_attention_forward(module, part, key.index_select(2, keys), value.index_select(2, keys), own, **options)[0]
         for part, (keys, own) in zip(torch.split(query, _BLOCK, dim=2), blocks, strict=True)
