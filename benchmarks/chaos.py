@@ -1,6 +1,6 @@
 """Trains over HTTP against `mode=serve` while it breaks, then checks every reward by replaying its episode.
 
-python benchmarks/chaos.py --steps 60
+python benchmarks/chaos.py --steps 50
 """
 
 import argparse
@@ -58,6 +58,6 @@ def chaos_run(folder: Path, steps: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=50)
     with tempfile.TemporaryDirectory() as scratch:
         print(json.dumps(chaos_run(Path(scratch), parser.parse_args().steps), indent=2))

@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from itertools import product
+from itertools import cycle, product
 
 import pytest
 import yaml
@@ -16,7 +16,9 @@ def options(group):
 @pytest.mark.parametrize("hardware", options("hardware"))
 def test_every_shipped_combination_composes(hardware):
     groups = ("backend", "env", "algo", "policy", "launch")
-    for choices in product(*map(options, groups)):
+    # No other group reads or sets `launch`, so its options go round instead of tripling the time.
+    for chosen, launch in zip(product(*map(options, groups[:-1])), cycle(options("launch"))):
+        choices = *chosen, launch
         host = ["launch.host=gpu"] if "ssh" in choices else []
         config = config_of(f"hardware={hardware}", *map("=".join, zip(groups, choices, strict=True)), *host)
         assert config.hardware.name == hardware

@@ -36,12 +36,12 @@ def test_an_adapter_learns_from_the_expert_and_rl_continues_from_it(tmp_path):
 
 def test_all_weights_train_resume_exactly_and_load_as_a_model(tmp_path):
     settings = "mode=sft", "sft.full=true", "env.task_ids=[install]", "trainer.lr=1e-3", "trainer.eval_episodes=0"
-    run(tmp_path / "whole", *settings, "trainer.steps=12")
-    run(tmp_path / "halves", *settings, "trainer.steps=6")
-    run(tmp_path / "halves", *settings, "trainer.steps=12")
+    run(tmp_path / "whole", *settings, "trainer.steps=40")
+    run(tmp_path / "halves", *settings, "trainer.steps=20")
+    run(tmp_path / "halves", *settings, "trainer.steps=40")
     rows = numbers(tmp_path / "whole")
     assert rows == numbers(tmp_path / "halves") and rows[-1]["train/loss"] < rows[0]["train/loss"] / 2
-    run(tmp_path / "rl", *SHORT, f"policy.model={tmp_path / 'whole/checkpoints/step_12'}")
+    run(tmp_path / "rl", *SHORT, f"policy.model={tmp_path / 'whole/checkpoints/step_40'}")
     assert read(tmp_path / "rl/summary.json")["status"] == "finished"
 
 

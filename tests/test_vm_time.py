@@ -108,10 +108,15 @@ def played(texts, task):
         (["?", "?", "open", "?", "?", "DONE()"], ("done", 6, 1)),
         (["open", *["?"] * 8], ("stuck", 4, 1)),  # what it has achieved is still scored
         (["WAIT()"] * 6, ("max_steps", 6, 0)),
-        (["open", 'KEY(key="esc")'] * 5, ("stuck", 5, 1)),
     ],
 )
 def test_an_episode_that_gets_nowhere_is_ended_and_scored(texts, wanted):
     task = sim_task("open_app", 0)
     click = BUILDER.render(SimEnv().demonstrate(task)[0][1], (128, 128))
     assert played([click if text == "open" else text for text in texts], task) == wanted
+
+
+def test_going_round_in_a_circle_is_stuck_too():
+    task = sim_task("menu", 0)
+    app, menu = (BUILDER.render(action, (128, 128)) for _, action in SimEnv().demonstrate(task)[:2])
+    assert played([app, *[menu, 'KEY(key="esc")'] * 5], task) == ("stuck", 6, 0)
