@@ -63,5 +63,5 @@ def _typing(text: str) -> list[str]:
         if piece.isascii():
             lines.append(f"pyautogui.write({piece!a}, interval={SECONDS_PER_KEY})")
         else:  # the pause lets the program read the clipboard before the next piece replaces it
-            lines += [f"pyperclip.copy({piece!a})", "pyautogui.hotkey('ctrl', 'v')", "time.sleep(1)"]
+            lines += [f"pyperclip.copy({piece!a})", "pyautogui.hotkey('ctrl', 'v')", "time.sleep(0.8)"]
     return lines
