@@ -71,5 +71,7 @@ def _machinery(run: Run) -> Iterator[str]:
         yield f"{stuck:.0%} of episodes were ended as stuck: the agent repeats actions that change nothing."
     if len(busy := run.values("vm/busy")[1:]) > 2 and fmean(busy) < 0.7:
         ahead = run.config.get("trainer", {}).get("max_staleness")
-        why = "waited for the model or for another job" if ahead else "waited at each step's end, or for the model"
+        why = (
+            "waited for the model or another job, or rested" if ahead else "waited at each step's end, or for the model"
+        )
         yield f"The VMs worked only {fmean(busy):.0%} of the time; otherwise they {why}."
