@@ -37,7 +37,7 @@ def chaos_run(folder: Path, steps: int) -> dict[str, Any]:
     with serving(served, VMS, "serve.chaos=0.2", "serve.outage_seconds=0.7") as vms:
         limits = ["env.request_timeout=0.5", "env.scorer_timeout=0.5", "env.probe_seconds=0.1"]
         # The embedded desktop cannot leak, and without controls every set-up is an episode's.
-        sizes = [f"trainer.steps={steps}", "trainer.tasks_per_step=8", "env.leak_check_every=0"]
+        sizes = [f"trainer.steps={steps}", "trainer.tasks_per_step=8", "trainer.lr=5e-3", "env.leak_check_every=0"]
         train = ["experiments=rehearse_waa", vms, *limits, *sizes, "hardware.threads=1", "wandb.mode=disabled"]
         subprocess.run([*MAIN, *train, f"hydra.run.dir={trained}"], check=True, stdout=subprocess.DEVNULL)
     events = lines(served / "serve.jsonl")

@@ -33,7 +33,16 @@ def measure(folder: Path, vms: int, steps: int, *overrides: str) -> dict[str, fl
     with serving(folder / "serve", vms, f"serve.latency={LATENCIES}") as where:
         quick = "env.max_steps=6", "env.settle_seconds=0", "env.leak_check_every=0", "trainer.stop_after_flat=0"
         sizes = f"trainer.steps={steps}", "trainer.eval_episodes=0", "hardware.threads=1", "wandb.mode=disabled"
-        command = [*MAIN, "env=waa", where, *quick, *sizes, *overrides, f"hydra.run.dir={folder / 'run'}"]
+        command = [
+            *MAIN,
+            "env=waa",
+            where,
+            *quick,
+            *sizes,
+            "trainer.lr=5e-3",
+            *overrides,
+            f"hydra.run.dir={folder / 'run'}",
+        ]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=Path(__file__).parent)
     rows, events = lines(folder / "run/metrics.jsonl"), lines(folder / "serve/serve.jsonl")
     # A set-up is logged once its latency has passed.

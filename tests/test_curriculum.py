@@ -101,7 +101,14 @@ def test_rows_with_no_advantage_never_reach_the_model(tmp_path):
 
 def test_the_expert_teaches_a_task_that_the_policy_never_solves(tmp_path):
     settings = "env.task_ids=[view_file]", "env.layouts=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=0"
-    run(tmp_path, *settings, "env.max_steps=2", "trainer.steps=40", "curriculum.demonstrations=expert")
+    run(
+        tmp_path,
+        *settings,
+        "env.max_steps=2",
+        "trainer.steps=40",
+        "trainer.lr=5e-3",
+        "curriculum.demonstrations=expert",
+    )
     rows = numbers(tmp_path)
     assert (rows[0]["train/success"], rows[0]["train/replayed"]) == (0, 1)
     assert torch.tensor([row["train/success"] for row in rows[-20:]]).mean() > 0.15

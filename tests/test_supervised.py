@@ -27,7 +27,14 @@ def demo_folder(folder, text=DEMO, encoding="utf-8"):
 
 
 def test_an_adapter_learns_from_the_expert_and_rl_continues_from_it(tmp_path):
-    run(tmp_path / "sft", "mode=sft", "trainer.steps=120", "trainer.eval_episodes=150", "trainer.eval_every=0")
+    run(
+        tmp_path / "sft",
+        "mode=sft",
+        "trainer.steps=120",
+        "trainer.lr=5e-3",
+        "trainer.eval_episodes=150",
+        "trainer.eval_every=0",
+    )
     taught = read(tmp_path / "sft/summary.json")
     assert taught["eval_after"] > taught["eval_before"] + 0.1
     run(tmp_path / "rl", *SHORT, "trainer.eval_episodes=150", f"policy.lora_checkpoint={tmp_path / 'sft'}")

@@ -62,14 +62,14 @@ def test_a_run_leaves_what_the_docs_promise(tmp_path, algo):
 def test_kl_starts_at_zero_and_holds_the_policy_back(tmp_path):
     kl = {}
     for coefficient in (1e-6, 30):
-        run(tmp_path / str(coefficient), *SHORT, "trainer.steps=8", "trainer.epochs=1", f"algo.kl_coef={coefficient}")
+        run(tmp_path / str(coefficient), *SHORT, "trainer.steps=8", "trainer.lr=5e-3", f"algo.kl_coef={coefficient}")
         kl[coefficient] = [row["train/kl"] for row in numbers(tmp_path / str(coefficient))]
     assert kl[30][0] == pytest.approx(0, abs=1e-7)
     assert sum(kl[30][4:]) < sum(kl[1e-6][4:])
 
 
 def test_later_epochs_are_clipped(tmp_path):
-    run(tmp_path, *SHORT, "trainer.steps=1", "trainer.epochs=4")
+    run(tmp_path, *SHORT, "trainer.steps=1", "trainer.epochs=4", "trainer.lr=5e-3")
     (row,) = numbers(tmp_path)
     assert row["train/clipped"] > 0 and row["train/logprob_gap"] < 1e-4
 

@@ -11,5 +11,5 @@ policy:
   temperature: 1.2
 
 trainer:
-  lr: 5.0e-3
+  lr: 3.0e-3
   lr_half_life: 100
