@@ -54,8 +54,8 @@ def main() -> None:
             watch(folder / "run", 2800, *arguments.overrides)
         else:
             where = stack.enter_context(serving(folder / "serve", 4, "env.width=1920", "env.height=1080"))
-            small = "env.max_steps=6", "env.settle_seconds=0", "record.max_mb=20", "curriculum.replay_mb=2"
-            watch(folder / "run", 60, "env=waa", where, *small, *arguments.overrides)
+            small = "env.max_steps=6", "env.settle_seconds=0", "record.max_mb=2", "trainer.eval_episodes=0"
+            watch(folder / "run", 15, "env=waa", where, *small, *arguments.overrides)
 
 
 if __name__ == "__main__":
