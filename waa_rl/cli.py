@@ -97,6 +97,9 @@ def _exit(error: UserError) -> NoReturn:
 
 
 def main() -> None:
+    if sys.argv[1:] in (["--help"], ["-h"]):
+        print(compose.help_text())
+        return
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handlers below
     sys.path.append(str(Path.cwd()))  # for the user's own classes
     try:

@@ -60,6 +60,15 @@ def presets(group: str) -> dict[str, dict[str, Any]]:
     return {name: values.get(group, values) for name, values in files.items()}
 
 
+def help_text() -> str:
+    """What Hydra would print for a bare --help, without the two seconds that it takes to list its groups."""
+    conf = ROOT / "conf"
+    folders = [path for path in (*conf.iterdir(), ROOT / "experiments") if path.is_dir() and path.name != "hydra"]
+    groups = sorted(f"{one.name}: {', '.join(sorted(path.stem for path in one.glob('*.yaml')))}\n" for one in folders)
+    template: str = yaml.safe_load((conf / "hydra" / "help" / "waa_rl.yaml").read_text())["template"]
+    return template.replace("$APP_CONFIG_GROUPS", "".join(groups))
+
+
 def explain(error: Exception) -> str:
     """One of Hydra's complaints about the command line, with its fix."""
     text = str(error).split("Config search path:")[0].strip()
