@@ -4,6 +4,8 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
@@ -88,11 +90,12 @@ def explain_unknown_key(key: str, value: object) -> str:
     return f"{key}={value}: there is no such setting.{hint} `--cfg job` lists them all."
 
 
-def own_packages(config: Config) -> list[str]:
-    """The top-level modules of the user's own classes."""
+def own_packages(config: Config) -> list[Path]:
+    """The folder or file of each top-level module that holds a class of the user's."""
     targets = [as_values(group)["_target_"] for group in (config.env, config.algo)]
     paths = filter(None, (config.backend.trainer_cls, config.backend.daemon_cls, *targets))
-    return sorted({re.split("[.:]", path)[0] for path in paths} - {"waa_rl"})
+    specs = filter(None, map(find_spec, sorted({re.split("[.:]", path)[0] for path in paths} - {"waa_rl"})))
+    return [Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))) for spec in specs]
 
 
 def as_values(settings: Any, *, operational: bool = True) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import re
 import shutil
 from dataclasses import dataclass, field
 from importlib.metadata import requires
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +44,8 @@ def stage(config: Config, run: Path) -> Bundle:
     for name in ("conf", "experiments", "requirements"):
         shutil.copytree(compose.ROOT / name, code / _PACKAGE.name / "_data" / name, ignore=skip)
     shutil.copy2(compose.ROOT / "Makefile", code / _PACKAGE.name / "_data")
-    for name in own_packages(config):
-        if spec := find_spec(name):
-            source = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-            shutil.copytree(source, code / source.name, ignore=skip) if source.is_dir() else shutil.copy2(source, code)
+    for source in own_packages(config):
+        shutil.copytree(source, code / source.name, ignore=skip) if source.is_dir() else shutil.copy2(source, code)
     (bundle.folder / "requirements.txt").write_text("\n".join(_requirements(config)) + "\n")
     values: dict[str, Any] = as_values(config) | {"dry_run": False, "launch": as_values(LaunchConfig())}
     values["wandb"]["name"] = config.wandb.name or run.name

@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from waa_rl.backends.verl.layout import Layout
@@ -72,7 +71,5 @@ def _link_packages(config: Config, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     (folder / _PACKAGE.name).symlink_to(_PACKAGE)
-    for name in own_packages(config):
-        if spec := find_spec(name):
-            source = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-            (folder / source.name).symlink_to(source.resolve())
+    for source in own_packages(config):
+        (folder / source.name).symlink_to(source.resolve())
