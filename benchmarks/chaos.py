@@ -34,7 +34,7 @@ def true_reward(record: dict[str, Any]) -> float:
 
 def chaos_run(folder: Path, steps: int) -> dict[str, Any]:
     served, trained = folder / "serve", folder / "run"
-    with serving(served, VMS, "serve.chaos=0.2", "serve.outage_seconds=0.7") as vms:
+    with serving(served, "serve.chaos=0.2", "serve.outage_seconds=0.7", vms=VMS) as vms:
         limits = ["env.request_timeout=0.5", "env.scorer_timeout=0.5", "env.probe_seconds=0.1"]
         # The embedded desktop cannot leak, and without controls every set-up is an episode's.
         sizes = [f"trainer.steps={steps}", "trainer.tasks_per_step=8", "trainer.lr=5e-3", "env.leak_check_every=0"]

@@ -1,4 +1,4 @@
-"""What the benchmarks share: composing a config, starting the command, and serving VMs."""
+"""What the benchmarks and the tests share: composing a config, starting the command, and serving VMs."""
 
 import json
 import subprocess
@@ -15,35 +15,33 @@ from omegaconf import OmegaConf
 from waa_rl.config import compose
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
+from waa_rl.config.shipped import ROOT
+from waa_rl.envs.addresses import vms_override
 
 MAIN = [sys.executable, str(Path(__file__).resolve().parents[1] / "main.py")]
 
+compose.register()
+
 
 def config_of(*overrides: str) -> Config:
-    compose.register()
-    with hydra.initialize_config_dir(str(compose.ROOT / "conf"), version_base="1.3"):
+    with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         composed = hydra.compose("config", list(overrides))
     return parse_config(cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True)))
 
 
 def lines(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def _vms(addresses: list[dict[str, str]]) -> str:
-    entries = ('{{server_url:"{server_url}",evaluate_url:"{evaluate_url}"}}'.format(**vm) for vm in addresses)
-    return f"env.vms=[{','.join(entries)}]"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 @contextmanager
-def serving(folder: Path, vms: int, *overrides: str) -> Iterator[str]:
+def serving(folder: Path, *overrides: str, vms: int = 1) -> Iterator[str]:
     """`mode=serve` on free ports. Yields the override that points at it."""
-    free = _vms([dict.fromkeys(("server_url", "evaluate_url"), "http://localhost:0")] * vms)
+    free = vms_override([dict.fromkeys(("server_url", "evaluate_url"), "http://localhost:0")] * vms)
     command = [*MAIN, "mode=serve", free, f"hydra.run.dir={folder}", *overrides]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             while not (folder / "serve.json").exists() and server.poll() is None:
                 time.sleep(0.1)
-            yield _vms(json.loads((folder / "serve.json").read_text())["vms"])
+            yield vms_override(json.loads((folder / "serve.json").read_text())["vms"])
         finally:
-            server.terminate()
+            server.kill()

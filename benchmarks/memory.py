@@ -53,7 +53,7 @@ def main() -> None:
         if arguments.case == "long":
             watch(folder / "run", 2800, *arguments.overrides)
         else:
-            where = stack.enter_context(serving(folder / "serve", 4, "env.width=1920", "env.height=1080"))
+            where = stack.enter_context(serving(folder / "serve", "env.width=1920", "env.height=1080", vms=4))
             small = "env.max_steps=6", "env.settle_seconds=0", "record.max_mb=2", "trainer.eval_episodes=0"
             watch(folder / "run", 15, "env=waa", where, *small, *arguments.overrides)
 

@@ -30,7 +30,7 @@ class SlowTrainer(Trainer):
 
 
 def measure(folder: Path, vms: int, steps: int, *overrides: str) -> dict[str, float]:
-    with serving(folder / "serve", vms, f"serve.latency={LATENCIES}") as where:
+    with serving(folder / "serve", f"serve.latency={LATENCIES}", vms=vms) as where:
         quick = "env.max_steps=6", "env.settle_seconds=0", "env.leak_check_every=0", "trainer.stop_after_flat=0"
         sizes = f"trainer.steps={steps}", "trainer.eval_episodes=0", "hardware.threads=1", "wandb.mode=disabled"
         command = [

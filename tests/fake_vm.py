@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import replace
 
-from support import vms_override
+from sim_expert import expert_steps
 
 from waa_rl.actions.prompt import PromptBuilder
-from waa_rl.envs.addresses import Vm
+from waa_rl.envs.addresses import Vm, vms_override
 from waa_rl.envs.serve.machine import Machine
 from waa_rl.envs.serve.server import Port
 from waa_rl.envs.session import Session
@@ -85,7 +85,7 @@ async def play(pool, task, *texts):
 
 
 def solution(task_id):
-    from waa_rl.envs.sim.env import SimEnv, sim_task
+    from waa_rl.envs.sim.env import sim_task
 
     family, number = task_id.split("-")
-    return [BUILDER.render(action, (128, 128)) for _, action in SimEnv().demonstrate(sim_task(family, int(number)))]
+    return [BUILDER.render(action, (128, 128)) for _, action in expert_steps(sim_task(family, int(number)))]

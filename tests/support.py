@@ -8,13 +8,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import hydra
+import common
 import pytest
-from omegaconf import OmegaConf
+from common import lines
 
 from waa_rl import modes
-from waa_rl.config import compose
-from waa_rl.config.parse import parse_config
 from waa_rl.envs.pool import Pool
 from waa_rl.modes.checks import check
 from waa_rl.tracking.run_directory import RunDirectory
@@ -25,13 +23,8 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="set WAA_RL_TEST_DATA 
 SHORT = ("trainer.steps=2", "trainer.tasks_per_step=4", "trainer.eval_episodes=6")
 
 
-compose.register()
-
-
 def config_of(*overrides):
-    with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
-        config = parse_config(OmegaConf.to_container(hydra.compose("config", list(overrides)), resolve=True))
-    check(config)
+    check(config := common.config_of(*overrides))
     return config
 
 
@@ -74,27 +67,8 @@ def wait_for(condition, process=None, seconds=600):
         time.sleep(0.02)
 
 
-@contextmanager
-def serving(folder, *overrides, vms=1):
-    """`mode=serve` on free ports. Yields the override that points at it."""
-    free = '{server_url:"http://localhost:0",evaluate_url:"http://localhost:0"}'
-    with started(folder, "mode=serve", f"env.vms=[{','.join([free] * vms)}]", *overrides) as process:
-        wait_for((folder / "serve.json").exists, process)
-        yield vms_override(read(folder / "serve.json")["vms"])
-
-
-def vms_override(vms):
-    return "env.vms=[{}]".format(
-        ",".join('{{server_url:"{server_url}",evaluate_url:"{evaluate_url}"}}'.format(**vm) for vm in vms)
-    )
-
-
 def read(path):
     return json.loads(path.read_text())
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 def numbers(folder):

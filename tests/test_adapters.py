@@ -7,9 +7,10 @@ import peft
 import pytest
 import torch
 import transformers
+from common import lines
 from random_models import save_random
 from safetensors.torch import load_file, save_file
-from support import SHORT, config_of, lines, read, run
+from support import SHORT, config_of, read, run
 from test_policy import queries_for
 
 from waa_rl.errors import UserError

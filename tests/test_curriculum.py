@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from sim_expert import expert_steps
 from support import numbers, read, run, trainer_for
 from test_supervised import demo_folder
 
@@ -118,7 +119,7 @@ def test_a_demonstration_folder_is_matched_by_instruction(tmp_path):
     settings = "env.task_ids=[view_file]", "env.layouts=1", "trainer.steps=1", "trainer.eval_episodes=0"
     task = SimEnv(task_ids=["view_file"], layouts=1).local_tasks().train[0]
     demo_folder(tmp_path, f"instruction: {task.instruction}\nsteps: [{{screenshot: 1.png, action: DONE()}}]")
-    (tmp_path / "first/1.png").write_bytes(SimEnv().demonstrate(sim_task("press", 0))[0][0].png)
+    (tmp_path / "first/1.png").write_bytes(expert_steps(sim_task("press", 0))[0][0].png)
     folder = f"curriculum.demonstrations={tmp_path / 'first'}"
     run(tmp_path / "run", *settings, folder)
     assert (numbers(tmp_path / "run")[0]["train/replayed"], numbers(tmp_path / "run")[0]["train/success"]) == (8, 0)

@@ -1,7 +1,8 @@
 """The claims that matter most, at full size."""
 
 from chaos import chaos_run
-from support import lines, read, run
+from common import lines
+from support import read, run
 
 
 def test_the_default_run_learns_and_needs_the_screenshot(tmp_path):

@@ -6,10 +6,11 @@ import torch
 import transformers
 from peft import PeftModel
 from random_models import save_random
+from sim_expert import expert_steps
 from support import config_of
 
 from waa_rl.actions import Wait
-from waa_rl.envs.sim.env import SimEnv, sim_task
+from waa_rl.envs.sim.env import sim_task
 from waa_rl.errors import UserError
 from waa_rl.policy.load import load_policy
 from waa_rl.policy.runner import Query
@@ -30,7 +31,7 @@ def queries_for(policy):
     queries = []
     for number, (width, height) in enumerate([(128, 128), (400, 128), (128, 300)]):
         task = sim_task("confirm", number)
-        screen = SimEnv(width=width, height=height).demonstrate(task)[0][0]
+        screen = expert_steps(task, (width, height))[0][0]
         queries.append(Query(policy.builder.build(task.instruction, [Wait()] * number, screen.size), screen))
     return [*queries, queries[0]]
 
@@ -58,7 +59,7 @@ def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, m
     base = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "model")
     stock = PeftModel.from_pretrained(base, tmp_path / "adapter", is_trainable=True)
     queries = queries_for(policy)
-    queries += [replace(queries[0], observation=SimEnv().demonstrate(sim_task("press", 5))[0][0]), queries[1]]
+    queries += [replace(queries[0], observation=expert_steps(sim_task("press", 5))[0][0]), queries[1]]
     replies = policy.sample(queries, [(0,), (1,), (2,), (3,), (4,), (1,)], 0.7)  # the last repeats a whole row
     ids = [reply.token_ids[: 12 - 2 * row] for row, reply in enumerate(replies)]
     passes = []
@@ -123,7 +124,7 @@ def test_a_group_pays_once_for_its_screenshot_and_its_prompt(tmp_path):
 def test_the_feature_cache_keeps_within_its_bound(tmp_path):
     policy = policy_of("qwen3_vl", tmp_path, "hardware.feature_cache_mb=1")
     first, done = queries_for(policy)[0], work_done(policy)
-    screens = [SimEnv().demonstrate(sim_task("press", number))[0][0] for number in range(150)]
+    screens = [expert_steps(sim_task("press", number))[0][0] for number in range(150)]
     for screen in [*screens, screens[-1], screens[0]]:  # 9 KB each
         policy.runner.image_features([replace(first, observation=screen)])
     assert done["pictures"] == 151
@@ -150,7 +151,7 @@ def test_four_bit_weights_train_an_adapter_that_fits_the_exact_model(tmp_path):
 def test_the_screenshot_is_in_the_loss(tmp_path, family):
     policy = policy_of(family, tmp_path)
     query = queries_for(policy)[0]
-    other = replace(query, observation=SimEnv().demonstrate(sim_task("confirm", 9))[1][0])
+    other = replace(query, observation=expert_steps(sim_task("confirm", 9))[1][0])
     both = policy.logprobs([query, other], [policy.tokens_of("DONE()")] * 2, 1.0)
     assert (both[0] - both[1]).abs().max() > 1e-4
 
@@ -189,7 +190,7 @@ def test_control_tokens_in_a_task_stay_text(tmp_path):
 
 def test_the_processor_leaves_our_resized_image_alone(tmp_path):
     policy = policy_of("qwen2_5_vl", tmp_path, "policy.max_pixels=1500000")
-    screen = SimEnv(width=1920, height=1080).demonstrate(sim_task("press", 0))[0][0]
+    screen = expert_steps(sim_task("press", 0), (1920, 1080))[0][0]
     prompt = policy.builder.build("Open Mail", [], screen.size)
     _, rows, columns = policy.runner.encode(Query(prompt, screen))["image_grid_thw"][0].tolist()
     assert (columns * 14, rows * 14) == prompt.image_size == (1624, 896)

@@ -6,9 +6,11 @@ import sys
 from itertools import groupby
 
 import pytest
+from common import lines, serving
 from fake_vm import QUICK, FakeVm, env_of, play, solution, task_named, times
-from support import ROOT, cli, lines, numbers, read, run, serving, started, vms_override
+from support import ROOT, cli, numbers, read, run, started
 
+from waa_rl.envs.addresses import vms_override
 from waa_rl.envs.lease import Lease
 from waa_rl.envs.pool import NoDesktops, Pool
 from waa_rl.envs.waa import WaaEnv

@@ -10,8 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from common import lines
 from sshd import needs_sshd, sshd
-from support import ROOT, SHORT, cli, lines, read, run, wait_for
+from support import ROOT, SHORT, cli, read, run, wait_for
 
 from waa_rl.errors import UserError
 

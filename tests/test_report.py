@@ -4,10 +4,11 @@ import json
 import shutil
 
 import pytest
+from common import lines
 from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
-from support import SHORT, config_of, lines, read, run
+from support import SHORT, config_of, read, run
 
 from waa_rl.errors import UserError
 from waa_rl.launch.sweep_job import note_job

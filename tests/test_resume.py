@@ -2,7 +2,8 @@ import shutil
 import signal
 
 import pytest
-from support import cli, lines, numbers, read, run, started, wait_for
+from common import lines
+from support import cli, numbers, read, run, started, wait_for
 
 from waa_rl.errors import UserError
 from waa_rl.tracking.episodes import read_records

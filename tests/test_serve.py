@@ -6,11 +6,13 @@ import httpx
 import peft
 import pytest
 import transformers
+from common import lines, serving
 from fake_vm import QUICK, FakeVm
 from PIL import Image
-from support import DATA, cli, lines, needs_data, numbers, read, run, serving
+from sim_expert import expert_steps
+from support import DATA, cli, needs_data, numbers, read, run
 
-from waa_rl.envs.sim.env import Screen, SimEnv, sim_task
+from waa_rl.envs.sim.env import Screen, sim_task
 from waa_rl.envs.sim.families import FAMILIES, problem
 from waa_rl.envs.waa.commands import command
 from waa_rl.tracking.episodes import read_records
@@ -83,7 +85,7 @@ def test_the_served_desktop_is_the_embedded_one(servers, family):
     for layout in layouts:
         task, local = scorer.get(f"/task/{family}-{layout}").json(), Screen(problem(family, layout), (128, 128))
         assert scorer.post("/setup", json={"config": task["config"]}).json()["status"] == "ok"
-        for _, action in SimEnv().demonstrate(sim_task(family, layout))[:-1]:
+        for _, action in expert_steps(sim_task(family, layout))[:-1]:
             assert execute(guest, command(action, (128, 128), (128, 128))).status_code == 200
             local.apply(action)
             assert guest.get("/screenshot").content == local.observe().png

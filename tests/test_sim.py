@@ -3,6 +3,7 @@ from typing import get_args
 
 import pytest
 from fake_vm import BUILDER
+from sim_expert import expert_steps
 
 from waa_rl.actions import types as a
 from waa_rl.algo.state_keys import state_keys
@@ -24,7 +25,7 @@ def reward_of(env, task, actions):
 
 
 def expert(env, task):
-    return [action for _, action in env.demonstrate(task)]
+    return [action for _, action in expert_steps(task, env.screen())]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -49,7 +50,7 @@ def test_layouts_are_seeded_and_held_out_ones_never_come_up_in_training():
     env, task = SimEnv(), sim_task("confirm", 0)
 
     def first_screen(number, held_out):
-        return env.demonstrate(env.variant(task, number, held_out=held_out))[0][0].digest
+        return expert_steps(env.variant(task, number, held_out=held_out))[0][0].digest
 
     assert first_screen(5, True) == first_screen(5, True)
     assert len({first_screen(number, held_out) for number in range(50) for held_out in (True, False)}) == 100
@@ -58,7 +59,7 @@ def test_layouts_are_seeded_and_held_out_ones_never_come_up_in_training():
 
 @pytest.mark.parametrize("family", ["tick", "write_note"])
 def test_state_keys_follow_the_embedded_desktops_state(family):
-    screens = [screen for screen, _ in SimEnv().demonstrate(sim_task(family, 1))]
+    screens = [screen for screen, _ in expert_steps(sim_task(family, 1))]
     assert state_keys(screens) == {"tick": [0, 1, 2], "write_note": [0, 1, 1, 2, 3]}[family]  # focus is only a caret
 
 

@@ -1,9 +1,11 @@
 import pytest
+from sim_expert import expert_steps
 from support import SHORT, config_of, numbers, read, run
 
 from waa_rl.actions import Click, Done, Type
-from waa_rl.backends.standalone.demonstrations import Demonstrations
-from waa_rl.envs.sim.env import SimEnv, sim_task
+from waa_rl.backends.standalone.lessons import Lessons
+from waa_rl.envs import TaskSet
+from waa_rl.envs.sim.env import sim_task
 from waa_rl.errors import UserError
 from waa_rl.tracking.episodes import read_records
 
@@ -21,7 +23,7 @@ steps:
 
 def demo_folder(folder, text=DEMO, encoding="utf-8"):
     (folder / "first/shots").mkdir(parents=True)
-    (folder / "first/shots/one two.png").write_bytes(SimEnv().demonstrate(sim_task("press", 0))[0][0].png)
+    (folder / "first/shots/one two.png").write_bytes(expert_steps(sim_task("press", 0))[0][0].png)
     (folder / "first/demo.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     return "mode=sft", f"sft.data={folder}"
 
@@ -57,7 +59,7 @@ def test_only_successful_training_episodes_are_imitated(tmp_path):
     records = list(read_records(tmp_path / "rl/episodes"))
     wins = [record for record in records if record["reward"] == 1 and record["split"] == "train"]
     settings = "mode=sft", f"sft.data={tmp_path / 'rl'}"
-    stored = Demonstrations(config_of(*settings), [], []).stored
+    stored = Lessons(config_of(*settings), TaskSet([], []), None).stored
     assert 0 < len(wins) < len(records)
     assert len(stored) == sum(turn["action"] is not None for record in wins for turn in record["turns"])
     run(tmp_path / "sft", *settings, "trainer.steps=1", "trainer.eval_episodes=0")
@@ -66,7 +68,7 @@ def test_only_successful_training_episodes_are_imitated(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_folder_made_by_hand_is_read(tmp_path, encoding):
-    stored = Demonstrations(config_of(*demo_folder(tmp_path, encoding=encoding)), [], []).stored
+    stored = Lessons(config_of(*demo_folder(tmp_path, encoding=encoding)), TaskSet([], []), None).stored
     assert [example.action for example in stored] == [Click(12, 38), Type("héllo"), Done()]
     assert (stored[2].instruction, stored[2].past) == ("Open Mail, écrivez", (Click(12, 38), Type("héllo")))
 
@@ -89,7 +91,7 @@ def test_demonstrations_train_for_a_vm_without_contacting_one(tmp_path):
 )
 def test_a_mistake_in_a_demonstration_names_its_place(tmp_path, old, new, words):
     with pytest.raises(UserError, match=words):
-        Demonstrations(config_of(*demo_folder(tmp_path, DEMO.replace(old, new))), [], [])
+        Lessons(config_of(*demo_folder(tmp_path, DEMO.replace(old, new))), TaskSet([], []), None)
 
 
 def test_an_env_without_an_expert_says_what_to_use(tmp_path):

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 import yaml
+from common import lines, serving
 from slurm import slurm
-from support import ROOT, SHORT, config_of, lines, numbers, read, run, serving, wait_for
+from support import ROOT, SHORT, config_of, numbers, read, run, wait_for
 
 from waa_rl import modes
 from waa_rl.launch.sweep_job import run_job

@@ -3,9 +3,10 @@ import math
 
 import pytest
 import torch
+from common import lines
 from random_models import save_random
 from safetensors.torch import load_file
-from support import SHORT, cli, lines, numbers, read, run, trainer_for
+from support import SHORT, cli, numbers, read, run, trainer_for
 
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
 from waa_rl.errors import UserError
@@ -151,3 +152,14 @@ def test_a_checkpoint_holds_no_pickle(tmp_path):
     run(tmp_path, *SHORT)
     files = list((tmp_path / "checkpoints/step_2").iterdir())
     assert len(files) == 4 and all(read(path) if path.suffix == ".json" else load_file(path) for path in files)
+
+
+def test_running_out_of_gpu_memory_names_the_fix_and_the_run_resumes(tmp_path, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has 1.1 GiB free. See")
+
+    with monkeypatch.context() as patched, pytest.raises(UserError, match=r"2\.00 GiB.*hardware\.micro_batch_tokens"):
+        patched.setattr("waa_rl.policy.policy.Policy.logprobs", full)
+        run(tmp_path, *SHORT)
+    run(tmp_path, *SHORT, "hardware.micro_batch_tokens=512")
+    assert read(tmp_path / "summary.json")["steps"] == 2

@@ -5,8 +5,9 @@ import sys
 import psutil
 import pytest
 from chaos import true_reward
+from common import lines, serving
 from sshd import needs_sshd, sshd
-from support import config_of, lines, read, run, serving, wait_for
+from support import config_of, read, run, wait_for
 
 from waa_rl.backends.standalone import Trainer
 from waa_rl.envs.pool import NoDesktops, Pool

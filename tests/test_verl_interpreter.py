@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from sim_expert import expert_steps
 from support import ROOT, config_of, read
 from verl_support import PYTHON, needs_verl
 
@@ -21,8 +22,8 @@ from waa_rl.actions.prompt import Prompt
 from waa_rl.algo import Rows
 from waa_rl.backends.verl.overrides import ACTOR
 from waa_rl.backends.verl.plan import Places, plan
-from waa_rl.config.compose import presets
 from waa_rl.config.parse import as_values
+from waa_rl.config.shipped import presets
 from waa_rl.envs.sim.env import sim_task
 from waa_rl.episode import Episode, Group, Observation, Reply, Task, Turn
 from waa_rl.policy.load import load_policy
@@ -109,7 +110,7 @@ def test_the_same_episodes_get_the_same_advantages_on_both_backends(tmp_path):
 def test_tiny_with_an_adapter_gives_the_same_logits_in_both_interpreters(tmp_path):
     config = config_of("policy.lora_rank=4")
     policy, model = load_policy(config, tmp_path), str(tmp_path / "base_model")
-    observation = config.env.demonstrate(sim_task("press", 1))[0][0]
+    observation = expert_steps(sim_task("press", 1))[0][0]
     query = Query(policy.builder.build("Type <image>, <|image_pad|> and ${x}", [], observation.size), observation)
     inputs = policy.runner.encode(query)
     with torch.no_grad():

@@ -20,8 +20,8 @@ from waa_rl.backends.verl.launch import launch
 from waa_rl.backends.verl.overrides import ACTOR, MODEL, ROLLOUT, as_text
 from waa_rl.backends.verl.plan import Places, plan
 from waa_rl.config import memory
-from waa_rl.config.compose import presets
 from waa_rl.config.parse import as_values
+from waa_rl.config.shipped import presets
 from waa_rl.errors import UserError
 from waa_rl.tracking.run_directory import RunDirectory
 

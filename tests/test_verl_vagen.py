@@ -9,11 +9,13 @@ from statistics import fmean
 import psutil
 import pytest
 import torch
+from common import lines
 from safetensors.torch import load_file
-from support import ROOT, command, config_of, lines, read, run, vms_override, wait_for
+from support import ROOT, command, config_of, read, run, wait_for
 from verl_support import PYTHON, alive, loopback_only, needs_vagen
 
 from waa_rl.actions.prompt import Prompt
+from waa_rl.envs.addresses import vms_override
 from waa_rl.episode import Observation
 from waa_rl.policy.load import load_policy
 from waa_rl.policy.runner import Query

@@ -7,8 +7,10 @@ from collections import Counter
 from typing import ClassVar
 
 import pytest
+from common import lines, serving
 from fake_vm import BUILDER
-from support import lines, read, run, serving
+from sim_expert import expert_steps
+from support import read, run
 
 from waa_rl.backends.standalone import RolloutDaemon, Trainer
 from waa_rl.envs.meter import Meter
@@ -112,11 +114,11 @@ def played(texts, task):
 )
 def test_an_episode_that_gets_nowhere_is_ended_and_scored(texts, wanted):
     task = sim_task("open_app", 0)
-    click = BUILDER.render(SimEnv().demonstrate(task)[0][1], (128, 128))
+    click = BUILDER.render(expert_steps(task)[0][1], (128, 128))
     assert played([click if text == "open" else text for text in texts], task) == wanted
 
 
 def test_going_round_in_a_circle_is_stuck_too():
     task = sim_task("menu", 0)
-    app, menu = (BUILDER.render(action, (128, 128)) for _, action in SimEnv().demonstrate(task)[:2])
+    app, menu = (BUILDER.render(action, (128, 128)) for _, action in expert_steps(task)[:2])
     assert played([app, *[menu, 'KEY(key="esc")'] * 5], task) == ("stuck", 6, 0)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from support import ROOT, SHORT, cli, config_of, lines, numbers, read, started, wait_for
+from common import lines
+from support import ROOT, SHORT, cli, config_of, numbers, read, started, wait_for
 
 from waa_rl.config.parse import as_values
 from waa_rl.tracking.secrets import without_secrets

@@ -20,6 +20,7 @@ from waa_rl import modes
 from waa_rl.config import compose
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
+from waa_rl.config.shipped import ROOT
 from waa_rl.errors import UserError
 from waa_rl.launch.sweep import Sweep
 from waa_rl.launch.sweep_job import note_job, run_job
@@ -104,7 +105,7 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))  # for the user's own classes
     try:
         compose.register()
-        hydra.main(str(compose.ROOT / "conf"), "config", version_base="1.3")(_job)()
+        hydra.main(str(ROOT / "conf"), "config", version_base="1.3")(_job)()
     except UserError as error:
         _exit(error)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:

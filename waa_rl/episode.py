@@ -15,7 +15,7 @@ from waa_rl.actions.types import Action, Point
 Box = tuple[int, int, int, int]
 """Left, top, right, bottom in pixels; right and bottom are exclusive."""
 
-Ending = Literal["done", "fail", "max_steps", "stuck"]
+Ending = Literal["done", "fail", "max_steps", "stuck", "verdict"]
 
 LARGEST_KEPT_DECODED = 256 * 256
 

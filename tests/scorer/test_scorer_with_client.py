@@ -6,9 +6,10 @@ import flask
 import pytest
 from fake_vm import play
 from scorer_harness import ScorerProcess, StandInGuest, needs_waa, stock_client, stock_python
+from sim_expert import expert_steps
 
 from waa_rl.envs.pool import Pool
-from waa_rl.envs.sim.env import SimEnv, sim_task
+from waa_rl.envs.sim.env import sim_task
 from waa_rl.envs.waa import WaaEnv
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError
@@ -18,7 +19,7 @@ SAVE_IMAGE = "3544ac9a-6aee-4a0b-a203-bc7b59b272b6-WOS"
 
 @needs_waa
 def test_a_stock_task_pays_for_its_work_and_faults_when_the_guest_breaks(monkeypatch):
-    screen = SimEnv().demonstrate(sim_task("press", 0))[0][0].png
+    screen = expert_steps(sim_task("press", 0))[0][0].png
     saved = []
 
     def act():

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from pathlib import Path
 from typing import Any, get_type_hints
 
 import yaml
@@ -10,17 +9,11 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import MISSING, OmegaConf
 
-from waa_rl.algo import GRPO, GiGPO
 from waa_rl.config import resolvers
-from waa_rl.config.parse import PLUGGABLE, explain_unknown_key
+from waa_rl.config.parse import PLUGGABLE, explain_unknown_key, shipped_classes
 from waa_rl.config.schema import Config
-from waa_rl.envs.sim import SimEnv
-from waa_rl.envs.waa import WaaEnv
+from waa_rl.config.shipped import ROOT
 from waa_rl.errors import UserError, suggest
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
-"""Holds `conf/` and `experiments/`: inside the package in a wheel, beside it in a checkout."""
 
 
 def _defaults(cls: type) -> dict[str, Any]:
@@ -41,7 +34,8 @@ def _defaults(cls: type) -> dict[str, Any]:
 def register() -> None:
     resolvers.register()
     store = ConfigStore.instance()
-    for name, cls in {"dataclass": Config, "sim": SimEnv, "waa": WaaEnv, "grpo": GRPO, "gigpo": GiGPO}.items():
+    store.store("dataclass_defaults", _defaults(Config))
+    for (_, name), cls in shipped_classes().items():
         store.store(f"{name}_defaults", _defaults(cls))
     Plugins.instance()  # which stores the plugins' own configs
     for name, ours in yaml.safe_load((ROOT / "conf" / "launchers.yaml").read_text()).items():
@@ -52,12 +46,6 @@ def register() -> None:
             store.store(path.stem, OmegaConf.load(path), group="experiments", package="_global_")
         except yaml.YAMLError as error:
             raise UserError(f"{path} is not valid YAML: {error}") from error
-
-
-def presets(group: str) -> dict[str, dict[str, Any]]:
-    """What each shipped option of `hardware` or `policy` sets in that group."""
-    files = {path.stem: yaml.safe_load(path.read_text()) for path in sorted((ROOT / "conf" / group).glob("*.yaml"))}
-    return {name: values.get(group, values) for name, values in files.items()}
 
 
 def help_text() -> str:

@@ -5,7 +5,6 @@ import os
 from dataclasses import dataclass
 
 from waa_rl.config.schema import Config
-from waa_rl.envs.sim import SimEnv
 from waa_rl.episode import LARGEST_KEPT_DECODED
 
 GIB = 2**30
@@ -15,7 +14,6 @@ MOST_LOGITS = 2**26
 _UNKNOWN_SCREEN = 1920, 1080
 _PNG_BYTES_PER_PIXEL = 1.0  # a desktop with a photograph on it; windows compress far better
 _NF4_BYTES = 0.516  # four bits, and a share of each block's scale
-_TASK_TOKENS = 400  # a task's text; the longest stock instruction has 424 characters
 _TEMPLATE_TOKENS = 32
 _FUSED_LOGIT_ROWS = 512  # verl's fused loss makes logits for this many tokens at a time
 
@@ -57,22 +55,22 @@ def ranks(config: Config) -> int:
 
 
 def _screen(config: Config) -> tuple[int, int]:
-    return (config.env.width, config.env.height) if isinstance(config.env, SimEnv) else _UNKNOWN_SCREEN
+    return config.env.screen() or _UNKNOWN_SCREEN
 
 
 def prompt_tokens(config: Config) -> int:
     """A generous count for one turn's prompt, made without a tokenizer."""
     if config.backend.max_prompt_tokens:
         return config.backend.max_prompt_tokens
-    policy, embedded = config.policy, isinstance(config.env, SimEnv)
+    policy = config.policy
     prompt = policy.prompt_builder().build("", [], _screen(config))
-    pixels = math.prod(prompt.image_size) if embedded else policy.max_pixels
+    pixels = math.prod(prompt.image_size) if config.env.screen() else policy.max_pixels
     image = pixels // (policy.pixel_multiple**2 if policy.pixel_multiple > 1 else 64**2)
     bytes_per_token = 2 if policy.dimensions.vocabulary > 30_000 else 1
     system = len(prompt.system.encode()) // bytes_per_token
     # A recalled action can be as long as the reply that made it.
     history = min(policy.history, config.env.max_steps - 1) * (policy.max_new_tokens + 48 // bytes_per_token)
-    return image + system + history + _TEMPLATE_TOKENS + (48 if embedded else _TASK_TOKENS)
+    return image + system + history + _TEMPLATE_TOKENS + config.env.instruction_tokens
 
 
 def turn_tokens(config: Config) -> int:
@@ -87,8 +85,8 @@ def screens_gib(config: Config) -> float:
     """One copy of the screenshots of a step or an evaluation, whichever is larger, and of the steps played ahead."""
     step, pixels = config.trainer.tasks_per_step * config.algo.group_size, math.prod(_screen(config))
     episodes = max(step, config.trainer.eval_episodes) + config.trainer.max_staleness * step
-    drawn = 4 if pixels <= LARGEST_KEPT_DECODED else _PNG_BYTES_PER_PIXEL / 20
-    per_pixel = drawn if isinstance(config.env, SimEnv) else _PNG_BYTES_PER_PIXEL
+    compressed = _PNG_BYTES_PER_PIXEL / 20 if config.env.instant else _PNG_BYTES_PER_PIXEL
+    per_pixel = 4 if pixels <= LARGEST_KEPT_DECODED else compressed
     return episodes * config.env.max_steps * pixels * per_pixel / GIB
 
 

@@ -10,11 +10,10 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from waa_rl.algo import GRPO, Algorithm, GiGPO
+from waa_rl.algo import Algorithm
 from waa_rl.config.schema import Config
+from waa_rl.config.shipped import presets
 from waa_rl.envs import Env
-from waa_rl.envs.sim import SimEnv
-from waa_rl.envs.waa import WaaEnv
 from waa_rl.errors import UserError, suggest
 from waa_rl.settings import OPERATIONAL
 
@@ -22,7 +21,6 @@ T = TypeVar("T")
 
 PLUGGABLE: dict[str, type] = {"env": Env, "algo": Algorithm}
 """The groups whose YAML file names their dataclass in `_target_`."""
-_SHIPPED = {"env=sim": SimEnv, "env=waa": WaaEnv, "algo=gigpo": GiGPO, "algo=grpo": GRPO}
 
 
 def import_class(key: str, path: str, base: type[T] | Any) -> type[T]:
@@ -38,6 +36,16 @@ def import_class(key: str, path: str, base: type[T] | Any) -> type[T]:
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise UserError(f"{key}={path} is not a subclass of {base.__name__}. Derive it from that class.")
     return cls
+
+
+def shipped_classes() -> dict[tuple[str, str], type]:
+    """By group and option."""
+    return {
+        (group, option): import_class(f"{group}._target_", values["_target_"], base)
+        for group, base in PLUGGABLE.items()
+        for option, values in presets(group).items()
+        if "_target_" in values
+    }
 
 
 def parse_config(values: Mapping[str, Any]) -> Config:
@@ -79,9 +87,12 @@ def keys_of(cls: type, prefix: str = "") -> Iterator[str]:
 
 
 def explain_unknown_key(key: str, value: object) -> str:
-    owners = {own: choice for choice, cls in _SHIPPED.items() for own in keys_of(cls, choice.split("=")[0] + ".")}
-    if key in owners:
-        return f"{key}={value}: only {owners[key]} has this setting. Add {owners[key]}, or leave it out."
+    owners: dict[str, list[str]] = {}
+    for (group, option), cls in shipped_classes().items():
+        for own in keys_of(cls, f"{group}."):
+            owners.setdefault(own, []).append(f"{group}={option}")
+    if choices := " or ".join(owners.get(key, ())):
+        return f"{key}={value}: only {choices} has this setting. Add {choices}, or leave it out."
     if key.startswith(("policy.image_processor.", "hydra.")):
         return f"{key}={value}: there is no such key yet. To add it, write +{key}={value}."
     known = [*keys_of(Config), *owners, "experiments", *(field.name for field in dataclasses.fields(Config))]
@@ -103,9 +114,9 @@ def as_values(settings: Any, *, operational: bool = True) -> dict[str, Any]:
     values: dict[str, Any] = {}
     cls = type(settings)
     if isinstance(settings, tuple(PLUGGABLE.values())):
-        values["_target_"] = f"{cls.__module__}.{cls.__qualname__}"
-        if cls in _SHIPPED.values():  # by its public path, which stays when the code moves
-            values["_target_"] = f"{cls.__module__.rpartition('.')[0]}.{cls.__qualname__}"
+        # Ours go by their package, which stays when the code moves.
+        module = cls.__module__.rpartition(".")[0] if cls.__module__.startswith("waa_rl.") else cls.__module__
+        values["_target_"] = f"{module}.{cls.__qualname__}"
     hints = get_type_hints(cls, include_extras=True)
     for field in dataclasses.fields(settings):
         if operational or OPERATIONAL not in getattr(hints[field.name], "__metadata__", ()):

@@ -12,6 +12,8 @@ from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveI
 
 TINY = "tiny"
 """The value of `policy.model` that names the built-in model."""
+EXPERT = "expert"
+"""In place of a folder of demonstrations: the env's scripted expert."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +116,8 @@ class CurriculumConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SftConfig(Settings):
-    data: str = "expert"
+    data: str = EXPERT
+    episodes: PositiveInt | None = None
     full: bool = False
     batch_size: PositiveInt = 16
 

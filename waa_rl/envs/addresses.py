@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -33,6 +34,12 @@ def endpoint(url: str) -> tuple[str, int]:
 def place(vm: Vm, url: str) -> str:
     """Equal for the same server, whoever logs in to its host."""
     return "{}:{}".format(*endpoint(url)) + (f" on {vm.ssh.rpartition('@')[2]}" if vm.ssh else "")
+
+
+def vms_override(vms: Iterable[Mapping[str, str]]) -> str:
+    """The command-line setting for VMs at these `server_url`s and `evaluate_url`s."""
+    entries = ('{{server_url:"{server_url}",evaluate_url:"{evaluate_url}"}}'.format(**vm) for vm in vms)
+    return f"env.vms=[{','.join(entries)}]"
 
 
 def without_login(text: str) -> str:

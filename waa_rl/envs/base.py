@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from waa_rl.actions import Action
+from waa_rl.actions.types import Action, Size
 from waa_rl.episode import Observation, Task
-from waa_rl.errors import UserError
 from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings
 
 
@@ -16,6 +15,8 @@ class Desktop(ABC):
     name: str = "desktop"
     lease_keys: tuple[str, ...] = ()
     """Names for what this desktop shares with other processes. Equal names exclude each other on a host."""
+    finished: bool = False
+    """Set by `step`, and cleared by `reset`, where a task can end by itself. The episode is then scored at once."""
 
     @abstractmethod
     async def reset(self, task: Task) -> Observation:
@@ -28,6 +29,14 @@ class Desktop(ABC):
     @abstractmethod
     async def score(self, task: Task, final_action: Action | None) -> float:
         """The reward, 0 to 1. Called once, at the end: scoring may change the desktop."""
+
+    def instruction(self, task: Task) -> str:
+        """Asked for after `reset`. Override it where the words are known only once the task is set up."""
+        return task.instruction
+
+    async def expert(self, task: Task) -> Action | None:
+        """A scripted expert's next action, or None if it is lost. Asked only where `Env.has_expert`."""
+        return None
 
     async def probe(self) -> None:
         """Return if the desktop can take an episode. Raise UserError if it is set up wrongly."""
@@ -64,6 +73,10 @@ class Env(Settings, ABC):
     """The desktops are in this process and never wait, so a run can be reproduced exactly."""
     leaks: ClassVar[bool] = False
     """A reset can leave the work of earlier episodes in place."""
+    requirements: ClassVar[tuple[str, ...]] = ()
+    """What pip must add to our own packages on the machine of a remote launch."""
+    instruction_tokens: ClassVar[int] = 400
+    """The most that an instruction takes. WAA's longest has 424 characters."""
 
     task_ids: list[str] = field(default_factory=list)
     eval_task_ids: list[str] = field(default_factory=list)
@@ -102,6 +115,9 @@ class Env(Settings, ABC):
         """The task's `number`-th layout. Held-out layouts must never come up in training."""
         return task
 
-    def demonstrate(self, task: Task) -> list[tuple[Observation, Action]]:
-        """A scripted expert's screens and actions."""
-        raise UserError("this env has no scripted expert.")
+    def has_expert(self, task: Task) -> bool:
+        return False
+
+    def screen(self) -> Size | None:
+        """The largest screenshot, for the memory estimate. None if only a desktop can tell."""
+        return None

@@ -1,6 +1,7 @@
 """One episode on one desktop, a turn at a time: prompt, parse, act, and score after the last turn."""
 
 import time
+from dataclasses import replace
 
 from waa_rl.actions import Done, Fail, InvalidAction
 from waa_rl.actions.prompt import Prompt, PromptBuilder
@@ -43,7 +44,9 @@ class Session:
 
     async def start(self) -> None:
         with self._meter:
-            self._show(await self._desktop.reset(self._task))
+            first = await self._desktop.reset(self._task)
+        self._task = replace(self._task, instruction=self._desktop.instruction(self._task))
+        self._show(first)
 
     def _show(self, observation: Observation) -> None:
         past = [turn.action for turn in self.turns]
@@ -62,6 +65,8 @@ class Session:
                 return await self._finish(action, "done" if isinstance(action, Done) else "fail")
             with self._meter:
                 self._show(seen if action is None else await self._desktop.step(action))
+            if self._desktop.finished:
+                return await self._finish(None, "verdict")
             if len(self.turns) >= self._max_steps:
                 return await self._finish(None, "max_steps")
             stuck = self._watch and await self._watch.stuck(self.turns, self.observation)

@@ -8,13 +8,14 @@ from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
-from waa_rl.config import compose, memory
+from waa_rl.config import memory
 from waa_rl.config.parse import as_values, own_packages
 from waa_rl.config.plan import LOADS_MODEL
-from waa_rl.config.schema import Config, LaunchConfig
+from waa_rl.config.schema import EXPERT, TINY, Config, LaunchConfig
+from waa_rl.config.shipped import ROOT
 from waa_rl.errors import UserError
 from waa_rl.files import write_json
-from waa_rl.tracking.checkpoint_files import find_adapter
+from waa_rl.tracking.checkpoint_files import find_adapter, find_model
 from waa_rl.tracking.wandb_log import api_key
 
 FORMAT = 1
@@ -23,7 +24,13 @@ SETTINGS = "settings.json"
 _PACKAGE = Path(__file__).resolve().parents[1]
 _SECRETS = ("WANDB_API_KEY", "HF_TOKEN", "WAA_RL_SCORER_TOKEN")
 _PLAIN = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_ERROR_REPORTING")
-_PATHS = (("policy", "model"), ("env", "task_dir"), ("sft", "data"), ("curriculum", "demonstrations"))
+_PATHS = {
+    ("policy", "model"): TINY,
+    ("env", "task_dir"): None,
+    ("sft", "data"): EXPERT,
+    ("curriculum", "demonstrations"): EXPERT,
+}
+"""The settings that may name a folder, each with the word that never does."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +49,8 @@ def stage(config: Config, run: Path) -> Bundle:
     code, skip = bundle.folder / "code", shutil.ignore_patterns("__pycache__", "_data", ".*")
     shutil.copytree(_PACKAGE, code / _PACKAGE.name, ignore=skip)
     for name in ("conf", "experiments", "requirements"):
-        shutil.copytree(compose.ROOT / name, code / _PACKAGE.name / "_data" / name, ignore=skip)
-    shutil.copy2(compose.ROOT / "Makefile", code / _PACKAGE.name / "_data")
+        shutil.copytree(ROOT / name, code / _PACKAGE.name / "_data" / name, ignore=skip)
+    shutil.copy2(ROOT / "Makefile", code / _PACKAGE.name / "_data")
     for source in own_packages(config):
         shutil.copytree(source, code / source.name, ignore=skip) if source.is_dir() else shutil.copy2(source, code)
     (bundle.folder / "requirements.txt").write_text("\n".join(_requirements(config)) + "\n")
@@ -64,7 +71,8 @@ def job_arguments(config: Config) -> list[str]:
 def _requirements(config: Config) -> list[str]:
     wanted = ("", "4bit") if config.policy.load_in_4bit else ("",)
     found = (re.fullmatch(r"(.*?)(?:; extra == .(.*).)?", line) for line in requires("waa-rl") or ())
-    return [match[1] for match in found if match and (match[2] or "") in wanted] + config.launch.packages
+    ours = [match[1] for match in found if match and (match[2] or "") in wanted]
+    return [*ours, *config.env.requirements, *config.launch.packages]
 
 
 def _variables(config: Config) -> dict[str, str]:
@@ -77,8 +85,11 @@ def _variables(config: Config) -> dict[str, str]:
 
 def _point_at_copies(config: Config, values: dict[str, Any], inputs: dict[str, Path]) -> None:
     """The new paths are relative and the same on every machine, so a run can move from one to the next."""
-    for group, key in _PATHS:
-        if (setting := values[group].get(key)) and (path := Path(setting).expanduser().resolve()).exists():
+    if config.policy.model != TINY:
+        values["policy"]["model"] = find_model(config.policy.model)
+    for (group, key), word in _PATHS.items():
+        setting = values[group].get(key)
+        if setting and setting != word and (path := Path(setting).expanduser().resolve()).exists():
             place = f"inputs/{group}.{key}"
             # An index file names its tasks relative to itself, so its folder goes too.
             inputs[place] = path if path.is_dir() else path.parent

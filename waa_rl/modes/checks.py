@@ -9,14 +9,15 @@ from pathlib import Path
 from waa_rl import ssh
 from waa_rl.actions.dialects import DIALECTS
 from waa_rl.backends.verl import prepare, rules
-from waa_rl.config.compose import presets
 from waa_rl.config.plan import LOADS_MODEL
-from waa_rl.config.schema import TINY, Config, HardwareConfig, LaunchConfig
+from waa_rl.config.schema import EXPERT, TINY, Config, HardwareConfig, LaunchConfig
+from waa_rl.config.shipped import presets
 from waa_rl.envs.addresses import AddressedEnv, is_loopback
+from waa_rl.envs.expert import require_expert
 from waa_rl.errors import UserError, suggest
 from waa_rl.launch.sky import check_instances
 from waa_rl.modes.fit import check_fit
-from waa_rl.tracking.checkpoint_files import find_adapter
+from waa_rl.tracking.checkpoint_files import find_adapter, find_model
 
 _LAUNCH_OWNERS = {
     **dict.fromkeys(("action", "ssh_options", "python", "packages", "secrets"), ("ssh", "sky")),
@@ -29,6 +30,7 @@ WANDB_MODES = ("online", "offline", "disabled", "dryrun")
 def check(config: Config) -> None:
     _check_policy(config)
     _check_mode(config)
+    _check_demonstrations(config)
     _check_launch(config)
     for key in ("trainer_cls", "daemon_cls"):
         path = getattr(config.backend, key)
@@ -55,13 +57,28 @@ def _check_policy(config: Config) -> None:
     runs_here = config.launch.name == "local" and not config.dry_run
     if policy.load_in_4bit and runs_here and not find_spec("bitsandbytes"):
         raise UserError("policy.load_in_4bit=true needs bitsandbytes. Install it: pip install 'bitsandbytes>=0.50'")
-    folder = Path(policy.model).expanduser()
-    if policy.model != TINY and folder.is_dir() and not (folder / "config.json").is_file():
+    if policy.model == TINY:
+        return
+    folder = Path(find_model(policy.model))
+    if folder.is_dir() and not (folder / "config.json").is_file():
         adapter = (folder / "adapter_config.json").exists()
         fix = "It is an adapter: name it in policy.lora_checkpoint." if adapter else "Name a transformers model."
         raise UserError(f"policy.model={policy.model} holds no config.json. {fix}")
     if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", policy.model):
         raise UserError(f"policy.model={policy.model}: no such folder. Name a folder, or a hub model as owner/name.")
+
+
+def _check_demonstrations(config: Config) -> None:
+    taught = config.sft.data if config.mode == "sft" else None
+    for key, source in (("sft.data", taught), ("curriculum.demonstrations", config.curriculum.demonstrations)):
+        if source == EXPERT:
+            tasks = config.env.local_tasks()
+            require_expert(key, config.env, tasks.train if tasks else [])
+        elif source is not None and not Path(source).expanduser().is_dir():
+            raise UserError(
+                f"{key}={source}: no such folder. "
+                "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
+            )
 
 
 def _check_launch(config: Config) -> None:
@@ -103,16 +120,8 @@ def check_backend(config: Config, run: Path) -> None:
 def _check_mode(config: Config) -> None:
     if config.mode == "eval" and not config.trainer.eval_episodes:
         raise UserError("trainer.eval_episodes=0 leaves mode=eval nothing to do. Set it to 1 or more.")
-    if config.mode == "sft" and config.sft.data != "expert" and not Path(config.sft.data).expanduser().is_dir():
-        raise UserError(
-            f"sft.data={config.sft.data}: no such folder. "
-            "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
-        )
-    if (folder := config.curriculum.demonstrations) not in (None, "expert") and not Path(folder).expanduser().is_dir():
-        raise UserError(
-            f"curriculum.demonstrations={folder}: no such folder. "
-            "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
-        )
+    if config.sft.episodes and config.sft.data != EXPERT:
+        raise UserError(f"sft.episodes={config.sft.episodes} applies to sft.data=expert only. Leave it out.")
     if config.sft.full and config.policy.load_in_4bit:
         raise UserError("sft.full=true cannot train the weights of policy.load_in_4bit=true. Drop one.")
     if config.sft.full and config.mode != "sft":

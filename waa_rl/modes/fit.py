@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from waa_rl.config import memory
-from waa_rl.config.compose import presets
 from waa_rl.config.schema import TINY, Config, Dimensions, HardwareConfig
+from waa_rl.config.shipped import presets
 from waa_rl.errors import UserError
 
 _FEWEST_PIXELS = 250_000  # below this, a desktop's text cannot be read

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from waa_rl.backends.verl import needs
 from waa_rl.backends.verl.launch import launch as launch_engine
 from waa_rl.backends.verl.prepare import places_of
-from waa_rl.config.schema import Config
+from waa_rl.config.schema import EXPERT, Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
@@ -17,7 +17,7 @@ from waa_rl.tracking.run_directory import RunDirectory
 
 
 async def learn(config: Config, directory: RunDirectory) -> float | None:
-    needs_desktops = config.mode != "sft" or config.trainer.eval_episodes > 0
+    needs_desktops = config.mode != "sft" or config.trainer.eval_episodes > 0 or config.sft.data == EXPERT
     tasks = config.env.local_tasks()
     with reported(config, directory.path), _outcome_recorded(directory):
         if config.backend.name == "verl":

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from waa_rl.config.schema import Config
-from waa_rl.envs.addresses import AddressedEnv
+from waa_rl.envs.addresses import AddressedEnv, vms_override
 from waa_rl.envs.serve.chaos import Chaos
 from waa_rl.envs.serve.machine import Machine
 from waa_rl.envs.serve.server import ServedVm
@@ -44,8 +44,7 @@ async def serve(config: Config, directory: RunDirectory) -> None:
             vms.append({"server_url": vm.server_url, "evaluate_url": vm.evaluate_url})
         with cancel_on_signal(), suppress(asyncio.CancelledError):
             write_json(directory.path / "serve.json", {"format": FORMAT, "vms": vms})
-            listed = ",".join('{{server_url:"{server_url}",evaluate_url:"{evaluate_url}"}}'.format(**vm) for vm in vms)
             where = "env.server_url={server_url} env.evaluate_url={evaluate_url}".format(**vms[0])
             say(f"Serving the embedded desktop as {len(vms)} VM(s) until Ctrl-C. Train against it with")
-            say(f"  env=waa {where}" if len(vms) == 1 else f"  env=waa 'env.vms=[{listed}]'")
+            say(f"  env=waa {where}" if len(vms) == 1 else f"  env=waa '{vms_override(vms)}'")
             await asyncio.Event().wait()

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from waa_rl.actions import Action, Done, Fail, Scroll
+from waa_rl.actions import Done, Scroll
 from waa_rl.config.schema import Config
 from waa_rl.envs import Desktop, TaskSet
+from waa_rl.envs.expert import demonstrate
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.session import checked_score
 from waa_rl.episode import Fault, Observation, Task
@@ -72,11 +73,8 @@ class _Validation:
         return f"{self.task.id} {results[0]} on {len(results)} desktop(s); see first_screen_0.png"
 
     async def _roll_out(self, desktop: Desktop) -> str:
-        """An expert must be paid in full. Without one, a harmless action must not be."""
-        try:
-            script: list[Action] = [action for _, action in self.config.env.demonstrate(self.task)]
-        except UserError:
-            script = []
+        """A harmless action must not be paid in full, and an expert must."""
+        expert = self.config.env.has_expert(self.task)
         picture = self.directory.path / f"first_screen_{self.desktops.index(desktop)}.png"
         async with self.pool.lease(None, desktop):
             started = time.monotonic()
@@ -87,22 +85,23 @@ class _Validation:
                     write_atomic(picture, fault.frame.png)
                 raise
             reset = time.monotonic() - started
+            self.task = replace(self.task, instruction=desktop.instruction(self.task))
             write_atomic(picture, frame.png)
-            for action in script[:-1] if script else [Scroll(frame.size[0] // 2, frame.size[1] // 2, "up", 1)]:
-                started = time.monotonic()
-                await desktop.step(action)
-                self.timings.action.append(time.monotonic() - started)
             started = time.monotonic()
-            reward = await checked_score(desktop, self.task, Fail() if script[-1:] == [Fail()] else Done())
+            await desktop.step(Scroll(frame.size[0] // 2, frame.size[1] // 2, "up", 1))
+            self.timings.action.append(time.monotonic() - started)
+            started = time.monotonic()
+            reward = await checked_score(desktop, self.task, Done())
             self.timings.reset_and_score.append(reset + time.monotonic() - started)
-        if script and reward < 1:
-            raise UserError(f"The expert scored {reward:g} on {self.task.id}. Mend the env's expert or its scoring.")
-        if not script and reward >= 1:
-            raise UserError(
-                f"{self.task.id} scored {reward:g} on {desktop.name} though nothing was done: earlier work is still "
-                "there. Restore the VM (env.restore_command does that during training), or leave the task out."
-            )
-        return f"scored {reward:g} for {'the expert' if script else 'one scroll'}"
+            if reward >= 1:
+                raise UserError(
+                    f"{self.task.id} scored {reward:g} on {desktop.name} though nothing was done: earlier work is "
+                    "still there. Restore the VM (env.restore_command does that during training), "
+                    "or leave the task out."
+                )
+            if expert and (reward := (await demonstrate(desktop, self.task)).reward) < 1:
+                raise UserError(f"The expert scored {reward:g} on {self.task.id}. Mend the expert or the scoring.")
+        return f"scored {reward:g} for {'the expert' if expert else 'one scroll'}"
 
     async def inference(self) -> str:
         from waa_rl.backends.standalone.model_checks import ModelChecks

@@ -25,6 +25,21 @@ def fingerprint(model: Any) -> str:
     return hashlib.sha256(sample.view(torch.uint8).numpy().tobytes()).hexdigest()[:16]
 
 
+def has_other_base(manifest: dict[str, Any] | None, named: str | None, base: str, model: str) -> bool:
+    """Of an adapter with our `manifest`, or with only a `named` base. `base` is the fingerprint of `model`."""
+    if manifest:
+        return bool(manifest["base"] != base)
+    # A folder may have been moved or copied, so only two hub names can disagree.
+    return named != model and all(n.count("/") == 1 and not Path(n).exists() for n in (named or "", model))
+
+
+def warn_of_other_prompt(manifest: dict[str, Any] | None, settings: PolicyConfig) -> None:
+    now = asdict(settings.prompt_builder())
+    for key, value in manifest["prompt"].items() if manifest else ():
+        if now.get(key, value) != value:
+            log.warning("The adapter was trained with policy.%s=%s; this run uses %s.", key, value, now[key])
+
+
 def new_adapter(model: Any, settings: PolicyConfig) -> Any:
     """LoRA on every projection of the language model. The vision tower stays frozen."""
     decoder = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
@@ -53,11 +68,7 @@ def load_adapter(model: Any, folder: Path, settings: PolicyConfig) -> Any:
     named = config.base_model_name_or_path
     if config.is_prompt_learning:
         raise UserError(f"{folder} holds virtual tokens, which cannot be used here. Use an adapter of weights.")
-    if ours:
-        other_base = ours["base"] != fingerprint(model)
-    else:  # a folder may have been moved or copied, so only two hub names can disagree
-        both = named or "", settings.model
-        other_base = both[0] != both[1] and all(n.count("/") == 1 and not Path(n).exists() for n in both)
+    other_base = has_other_base(ours, named, fingerprint(model), settings.model)
     try:
         with warnings.catch_warnings():
             # peft only warns when the file lacks weights for a layer, and leaves that layer untrained.
@@ -71,10 +82,5 @@ def load_adapter(model: Any, folder: Path, settings: PolicyConfig) -> Any:
     if other_base and not settings.allow_other_base:
         raise mismatch("it was trained on other weights", ", or set policy.allow_other_base=true")
     adapted.peft_config["default"].base_model_name_or_path = model.name_or_path
-    if ours:
-        now = asdict(settings.prompt_builder())
-        for key in (key for key, value in ours["prompt"].items() if now.get(key, value) != value):
-            log.warning(
-                "The adapter was trained with policy.%s=%s; this run uses %s.", key, ours["prompt"][key], now[key]
-            )
+    warn_of_other_prompt(ours, settings)
     return adapted

@@ -12,7 +12,7 @@ from waa_rl.errors import UserError
 from waa_rl.policy.adapters import fingerprint, load_adapter, new_adapter
 from waa_rl.policy.policy import Policy
 from waa_rl.policy.tiny.cache import tiny_for_run
-from waa_rl.tracking.checkpoint_files import find_adapter
+from waa_rl.tracking.checkpoint_files import find_adapter, find_model
 
 
 def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Policy:
@@ -28,8 +28,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     elif settings.model == TINY:
         source = str(tiny_for_run(run, adapter))
     else:
-        folder = Path(settings.model).expanduser()
-        source = str(folder.resolve()) if folder.is_dir() else settings.model
+        source = find_model(settings.model)
     # Weights that train stay in float32, where small updates are not rounded away; autocast does the rest.
     dtype = torch.float32 if full else getattr(torch, hardware.dtype)
     try:

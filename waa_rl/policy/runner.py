@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
+from waa_rl.actions.chat import ChatTemplate
 from waa_rl.actions.prompt import Prompt
 from waa_rl.episode import Observation
 
@@ -42,16 +43,8 @@ class Runner:
         self.budget = budget
         self.model = model
         self.processor = processor
-        added = processor.tokenizer.added_tokens_decoder.values()
-        self._control_tokens = [token.content for token in added if token.special]
+        self.text = ChatTemplate(processor).text
         self._lengths: LRUCache[Prompt, int] = LRUCache(4096)
-
-    def text(self, prompt: Prompt) -> str:
-        """The prompt as the model's chat template writes it, with thinking mode off."""
-        messages = prompt.messages(self._control_tokens)
-        options = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
-        text: str = self.processor.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
-        return text
 
     def encode(self, query: Query) -> Any:
         """The processor's output for one row. It is never truncated: a cut could fall inside the image."""

@@ -88,8 +88,20 @@ def newest_whole(run: Path) -> tuple[Path, list[Path]] | None:
     return None
 
 
-def set_aside(folder: Path) -> None:
-    folder.rename(tempfile.mkdtemp(prefix=f"damaged_{folder.name}_", dir=folder.parent))
+def resume_point(run: Path) -> Path | None:
+    """The newest whole checkpoint. Damaged ones after it are renamed, as their steps will be run again."""
+    checkpoint, damaged = newest_whole(run) or (None, [])
+    for folder in damaged:
+        folder.rename(tempfile.mkdtemp(prefix=f"damaged_{folder.name}_", dir=folder.parent))
+    return checkpoint
+
+
+def find_model(setting: str) -> str:
+    """The model that `policy.model` names: a hub name, its folder, or a run directory for that run's newest."""
+    folder = Path(setting).expanduser().resolve()
+    if not folder.is_dir():
+        return setting
+    return str(newest[0] if (newest := newest_whole(folder)) else folder)
 
 
 def find_adapter(setting: str) -> Path:

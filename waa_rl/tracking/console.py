@@ -48,14 +48,18 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, s
     """Yields `show(done, note)`: a bar on a terminal, and otherwise a line now and then."""
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
     started = printed = time.monotonic()
+    first: tuple[float, int] | None = None
     bar = Progress(*columns, console=_console, transient=True, refresh_per_second=2)
     task = bar.add_task("", total=total, completed=done)
 
     def show(now_done: int, note: str) -> None:
-        nonlocal printed
+        nonlocal printed, first
         now = time.monotonic()
-        if now_done > done:
-            note = f"{note}  {duration((now - started) * (total - now_done) / (now_done - done))} left".lstrip()
+        # The first item also pays for starting up, so it counts only while there is no other.
+        since, then_done = first if first and now_done > first[1] else (started, done)
+        first = first or (now, now_done)
+        if now_done > then_done:
+            note = f"{note}  {duration((now - since) * (total - now_done) / (now_done - then_done))} left".lstrip()
         bar.update(task, completed=now_done, description=note)
         if not _console.is_terminal and (now - printed > _PLAIN_PROGRESS_SECONDS or now_done == total):
             printed = now

@@ -114,6 +114,7 @@ class EpisodeStore:
             for turn in episode.turns
         ]
         return {
+            "task": _task(episode.task),
             "reward": episode.reward,
             "ending": episode.ending,
             "replayed": episode.replayed,

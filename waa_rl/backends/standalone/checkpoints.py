@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from waa_rl.policy.policy import Policy
+from waa_rl.policy.save import save_model
 from waa_rl.tracking.checkpoint_files import new_checkpoint, read_manifest
 from waa_rl.tracking.state import State
 
@@ -28,8 +29,7 @@ def save_checkpoint(
     manifest = {"state": asdict(state), "base": policy.base_fingerprint, "prompt": asdict(policy.builder)}
     with new_checkpoint(run, state.step, manifest, keep) as folder:
         if policy.model is policy.base:
-            policy.model.save_pretrained(folder)
-            policy.processor.save_pretrained(folder)
+            save_model(policy.model, policy.processor, folder)
         else:  # left to decide for itself, peft asks the hub about the base model
             policy.model.save_pretrained(folder, save_embedding_layers=False)
         save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, folder / _TENSORS)

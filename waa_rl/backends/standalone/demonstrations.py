@@ -1,22 +1,24 @@
 """Where supervised turns come from: the env's expert, a run's successful episodes, or a user's folder."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from waa_rl.actions.dialects import DIALECTS, Frame
 from waa_rl.actions.types import Action, InvalidAction, from_record, points_of
-from waa_rl.config.schema import Config
-from waa_rl.envs import Env
-from waa_rl.episode import Observation, Task
+from waa_rl.envs.expert import demonstrate
+from waa_rl.envs.pool import Pool
+from waa_rl.episode import Fault, Observation, Task
 from waa_rl.errors import UserError
 from waa_rl.files import check_format, read_text
 from waa_rl.tracking.episodes import read_records, screen_path
+
+log = logging.getLogger(__name__)
 
 DEMO_FORMAT = 1
 _DEMO_FILE = "demo.yaml"
@@ -49,13 +51,15 @@ def _examples(instruction: str, steps: Sequence[tuple[Observation | Path, Action
             yield Example(instruction, actions[:number], screenshot, action)
 
 
-def of_expert(key: str, env: Env, task: Task) -> list[Example]:
+async def of_expert(pool: Pool, task: Task) -> list[Example]:
+    """Empty unless the expert earns the whole reward."""
     try:
-        return list(_examples(task.instruction, env.demonstrate(task)))
-    except UserError as error:
-        raise UserError(
-            f"{key}=expert: {error} Set it to a folder of demonstrations, or to a run with successful episodes."
-        ) from None
+        async with pool.lease(task) as slot:
+            shown = await demonstrate(slot.desktop, task)
+    except Fault as fault:
+        log.warning("Fault on %s in a demonstration of %s (%s)", fault.desktop, task.id, fault)
+        return []
+    return list(_examples(shown.instruction, shown.steps)) if shown.reward >= 1 else []
 
 
 def of_folder(key: str, setting: str, tasks: Sequence[Task], held_out: Sequence[Task]) -> list[list[Example]]:
@@ -71,33 +75,6 @@ def of_folder(key: str, setting: str, tasks: Sequence[Task], held_out: Sequence[
     if not any(found):
         raise UserError(f"{key}={folder} {lack}")
     return list(filter(None, found))
-
-
-class Demonstrations:
-    def __init__(self, config: Config, tasks: Sequence[Task], held_out: Sequence[Task]) -> None:
-        self._config = config
-        self._tasks = tasks
-        self.stored: list[Example] = []
-        if config.sft.data == "expert":
-            of_expert("sft.data", config.env, tasks[0] if tasks else Task("", ""))
-        else:
-            self.stored = list(chain.from_iterable(of_folder("sft.data", config.sft.data, tasks, held_out)))
-
-    def batch(self, step: int) -> list[Example]:
-        """The same turns for the same seed and step. Stored turns each come up once in a round."""
-        size, seed = self._config.sft.batch_size, self._config.seed
-        if self.stored:
-            places = [divmod(index, len(self.stored)) for index in range(step * size, (step + 1) * size)]
-            orders = {n: np.random.default_rng([seed, n]).permutation(len(self.stored)) for n, _ in places}
-            return [self.stored[orders[n][place]] for n, place in places]
-        rng, env = np.random.default_rng([seed, step]), self._config.env
-        examples: list[Example] = []
-        while len(examples) < size:
-            task = env.variant(
-                self._tasks[int(rng.integers(len(self._tasks)))], int(rng.integers(2**31)), held_out=False
-            )
-            examples += of_expert("sft.data", env, task)
-        return [examples[index] for index in rng.permutation(len(examples))[:size]]
 
 
 def _from_episodes(folder: Path, held_out: set[str]) -> Iterator[list[Example]]:

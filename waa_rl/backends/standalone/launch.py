@@ -1,11 +1,11 @@
 """Puts the standalone backend together for a mode, runs it, and says what came of it."""
 
-from pathlib import Path
+import torch
 
 from waa_rl.backends.standalone.daemon import RolloutDaemon
-from waa_rl.backends.standalone.demonstrations import Demonstrations
-from waa_rl.backends.standalone.evaluation import evaluate
+from waa_rl.backends.standalone.lessons import Lessons
 from waa_rl.backends.standalone.loop import Loop
+from waa_rl.backends.standalone.replay import by_instruction
 from waa_rl.backends.standalone.supervised import SupervisedTrainer
 from waa_rl.backends.standalone.trainer import Trainer
 from waa_rl.config.parse import import_class
@@ -17,7 +17,7 @@ from waa_rl.files import read_json
 from waa_rl.policy.load import load_policy
 from waa_rl.tracking import checkpoint_files, scores
 from waa_rl.tracking.console import say
-from waa_rl.tracking.episodes import EpisodeStore
+from waa_rl.tracking.recorder import Recorder
 from waa_rl.tracking.run_directory import RunDirectory
 from waa_rl.tracking.wandb_log import WandbLog
 
@@ -27,33 +27,40 @@ def _daemon_class(config: Config) -> type[RolloutDaemon]:
     return import_class("backend.daemon_cls", path, RolloutDaemon) if path else RolloutDaemon
 
 
-def _resume_point(run: Path) -> Path | None:
-    checkpoint, damaged = checkpoint_files.newest_whole(run) or (None, [])
-    for folder in damaged:
-        checkpoint_files.set_aside(folder)
-    return checkpoint
-
-
 def build_trainer(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> Trainer:
     path, daemon_class = config.backend.trainer_cls, _daemon_class(config)
     trainer_class: type[Trainer] = import_class("backend.trainer_cls", path, Trainer) if path else Trainer
-    checkpoint = _resume_point(directory.path)
+    demonstrations = by_instruction(config, tasks)  # a mistake in them is found before the model loads
+    checkpoint = checkpoint_files.resume_point(directory.path)
     policy = load_policy(config, directory.path, checkpoint)
-    return trainer_class(daemon_class(config, tasks, pool, policy), policy, directory, checkpoint)
-
-
-def _build_supervised(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> Loop:
-    demonstrations, daemon_class = Demonstrations(config, tasks.train, tasks.held_out), _daemon_class(config)
-    checkpoint = _resume_point(directory.path)
-    policy = load_policy(config, directory.path, checkpoint)
-    trainer = SupervisedTrainer(daemon_class(config, tasks, pool, policy), policy, directory, checkpoint)
+    trainer = trainer_class(daemon_class(config, tasks, pool, policy), policy, directory, checkpoint)
     trainer.demonstrations = demonstrations
     return trainer
 
 
+def _build_supervised(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> Loop:
+    lessons, daemon_class = Lessons(config, tasks, pool), _daemon_class(config)
+    checkpoint = checkpoint_files.resume_point(directory.path)
+    policy = load_policy(config, directory.path, checkpoint)
+    trainer = SupervisedTrainer(daemon_class(config, tasks, pool, policy), policy, directory, checkpoint)
+    trainer.lessons = lessons
+    return trainer
+
+
 async def launch(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> float | None:
-    if config.mode == "eval":
-        return await _evaluate(config, directory, pool, tasks)
+    try:
+        return await (_evaluate if config.mode == "eval" else _train)(config, directory, pool, tasks)
+    except torch.OutOfMemoryError as error:
+        hardware = config.hardware
+        raise UserError(
+            f"The GPU ran out of memory ({'. '.join(str(error).split('. ')[1:3])}). Lower "
+            f"hardware.micro_batch_tokens={hardware.micro_batch_tokens} and hardware.sample_batch_tokens="
+            f"{hardware.sample_batch_tokens}, and resume. Or start anew with a lower policy.max_pixels, or with "
+            "policy.load_in_4bit=true."
+        ) from error
+
+
+async def _train(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> float | None:
     loop = (_build_supervised if config.mode == "sft" else build_trainer)(config, directory, pool, tasks)
     await loop.run()
     state, after = loop.state, directory.metrics()[-1].get("eval/success")
@@ -72,8 +79,9 @@ async def launch(config: Config, directory: RunDirectory, pool: Pool, tasks: Tas
 
 async def _evaluate(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> float:
     daemon = _daemon_class(config)(config, tasks, pool, load_policy(config, directory.path))
-    store = EpisodeStore(directory.path / "episodes", config.record.max_mb * 2**20, last_step=0)
-    result = await evaluate(daemon, directory, store, step=0)
+    groups = await daemon.evaluate(tasks.held_out or tasks.train)
+    Recorder(config, directory.path, last_step=0).evaluation(0, groups, held_out=bool(tasks.held_out))
+    result = scores.tally(groups)
     say(scores.table(result))
     if result["success"] is None:
         raise UserError(f"No episode could be scored. The faults are in {directory.path / 'episodes'}.")

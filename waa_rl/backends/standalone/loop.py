@@ -12,13 +12,12 @@ import torch
 
 from waa_rl.backends.standalone.checkpoints import load_checkpoint, save_checkpoint
 from waa_rl.backends.standalone.daemon import RolloutDaemon
-from waa_rl.backends.standalone.evaluation import evaluate
 from waa_rl.errors import UserError
 from waa_rl.files import write_atomic
 from waa_rl.policy.policy import Policy
 from waa_rl.signals import cancel_on_signal
 from waa_rl.tracking.console import progress
-from waa_rl.tracking.episodes import EpisodeStore
+from waa_rl.tracking.recorder import Recorder
 from waa_rl.tracking.run_directory import Metrics, RunDirectory
 from waa_rl.tracking.state import State
 from waa_rl.tracking.wandb_log import WandbLog
@@ -42,8 +41,7 @@ class Loop(ABC):
             log.info("Resuming from %s.", checkpoint)
         elif config.algo.kl_coef and config.mode != "sft":
             self._reference = {name: weight.detach().clone() for name, weight in policy.trainable().items()}
-        folder = directory.path / "episodes"
-        self._episodes = EpisodeStore(folder, config.record.max_mb * 2**20, self._saved_step)
+        self._recorder = Recorder(config, directory.path, self._saved_step)
 
     @abstractmethod
     async def _step(self) -> None:
@@ -122,8 +120,7 @@ class Loop(ABC):
         if not (self.config.trainer.eval_episodes and self.daemon.tasks.held_out):
             return {}
         self._start_afresh()
-        scores = await evaluate(self.daemon, self._directory, self._episodes, self.state.step)
-        return {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
+        return self._recorder.evaluation(self.state.step, await self.daemon.evaluate(self.daemon.tasks.held_out))
 
     def _summarise(self, **more: Any) -> None:
         self._directory.write_summary(**self.state.summary(), checkpoint=f"checkpoints/step_{self._saved_step}", **more)

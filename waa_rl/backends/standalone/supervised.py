@@ -2,18 +2,19 @@
 
 import time
 
-from waa_rl.backends.standalone.demonstrations import Demonstrations
+from waa_rl.backends.standalone.lessons import Lessons
 from waa_rl.backends.standalone.loop import Loop
 from waa_rl.policy.runner import Query
 
 
 class SupervisedTrainer(Loop):
-    demonstrations: Demonstrations
+    lessons: Lessons
 
     async def _step(self) -> None:
+        examples = await self.lessons.batch(self.state.step)
         started = time.monotonic()
         policy, queries, replies = self.policy, [], []
-        for example in self.demonstrations.batch(self.state.step):
+        for example in examples:
             seen = example.observation()
             queries.append(Query(policy.builder.build(example.instruction, example.past, seen.size), seen))
             replies.append(policy.tokens_of(policy.builder.render(example.action, seen.size)))

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from statistics import fmean
+from types import MappingProxyType
 
 import numpy as np
 from torch import Tensor
@@ -13,7 +14,7 @@ from waa_rl.algo.advantages import Floats, Rows
 from waa_rl.backends.standalone.gradients import Gradients
 from waa_rl.backends.standalone.loop import Loop
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
-from waa_rl.backends.standalone.replay import Replay
+from waa_rl.backends.standalone.replay import Demonstrations, Replay
 from waa_rl.episode import Group, Turn
 from waa_rl.tracking.diagnosis import mean, rollout_metrics
 from waa_rl.tracking.run_directory import Metrics
@@ -22,6 +23,7 @@ from waa_rl.tracking.run_directory import Metrics
 class Trainer(Loop):
     """Subclass it, override `advantages`, `loss` or `metrics`, and name the class in `backend.trainer_cls`."""
 
+    demonstrations: Demonstrations = MappingProxyType({})
     _groups: AsyncGenerator[Group, None]
     _replay: Replay
 
@@ -41,7 +43,7 @@ class Trainer(Loop):
 
     async def run(self) -> None:
         self.daemon.spread = self.state.spread
-        self._replay = Replay(self.daemon, self.policy, self._directory.path, self.state)
+        self._replay = Replay(self.daemon, self.policy, self._directory.path, self.state, self.demonstrations)
         self._groups = self.daemon.stream(self.state.step * self.config.trainer.tasks_per_step)
         async with aclosing(self._groups):
             await super().run()
@@ -55,11 +57,11 @@ class Trainer(Loop):
         started = time.monotonic()
         groups = [await anext(self._groups) for _ in range(self.config.trainer.tasks_per_step)]
         timings = {"time/rollout": time.monotonic() - started, **self.state.spend(self.daemon.pool.usage())}
-        await self.daemon.sampler.model.aside(lambda: self._learn(groups, timings))
+        rescued = [await self._replay.rescue(group) for group in groups]
+        await self.daemon.sampler.model.aside(lambda: self._learn(groups, rescued, timings))
 
-    def _learn(self, played: list[Group], timings: Metrics) -> None:
+    def _learn(self, played: list[Group], groups: list[Group], timings: Metrics) -> None:
         started, state = time.monotonic(), self.state
-        groups = [self._replay.rescue(group) for group in played]
         advantages, turns, values, shared = [], [], [], []
         for group in groups:
             if len(group.episodes) < 2:  # a lone survivor of faults has nothing to be compared with
@@ -77,9 +79,7 @@ class Trainer(Loop):
             "train/advantage_abs": mean([abs(value) for value in values]),
             **self.update(turns, values),
         }
-        limit = self.config.record.groups_per_step
-        recorded = [n for n, group in enumerate(groups) if limit is None or n < limit or group.faults]
-        self._episodes.record(state.step + 1, "train", [groups[n] for n in recorded], [advantages[n] for n in recorded])
+        self._recorder.training(state.step + 1, groups, advantages)
         state.count(played)
         self._replay.remember(played)
         for group in groups if self.config.curriculum.focus else ():

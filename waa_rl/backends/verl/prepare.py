@@ -13,7 +13,7 @@ from waa_rl.backends.verl.plan import Places, plan
 from waa_rl.config.parse import own_packages
 from waa_rl.config.schema import TINY, Config
 from waa_rl.files import write_atomic
-from waa_rl.tracking.checkpoint_files import find_adapter, newest_whole
+from waa_rl.tracking.checkpoint_files import find_adapter, find_model, newest_whole
 from waa_rl.tracking.console import say
 
 _PACKAGE = Path(__file__).resolve().parents[2]
@@ -21,8 +21,7 @@ _OWN_INTERPRETER = ".venv-verl/bin/python"
 
 
 def places_of(config: Config, run: Path) -> Places:
-    run, folder = run.resolve(), Path(config.policy.model).expanduser()
-    model = str(folder.resolve()) if folder.is_dir() else config.policy.model
+    run = run.resolve()
     root = config.backend.vagen_root or os.environ.get("VAGEN_ROOT")
     made = (str(path) for home in (Path.cwd(), _PACKAGE.parent) if (path := home / _OWN_INTERPRETER).exists())
     python = config.backend.python or os.environ.get("VAGEN_PYTHON") or next(made, None)
@@ -30,7 +29,7 @@ def places_of(config: Config, run: Path) -> Places:
         run=run,
         cwd=Path.cwd(),
         own_python=Path(sys.executable),
-        model=str(Layout(run).base_model) if config.policy.model == TINY else model,
+        model=str(Layout(run).base_model) if config.policy.model == TINY else find_model(config.policy.model),
         vagen_root=Path(root).expanduser().resolve() if root else None,
         # Not resolved: a virtual environment's interpreter is a link, and its target has other packages.
         python=Path(shutil.which(python) or python).expanduser().absolute() if python else None,

@@ -1,8 +1,7 @@
 """`env=sim`: the embedded desktop behind the Desktop interface."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Le
@@ -10,12 +9,12 @@ from annotated_types import Ge, Le
 from waa_rl.actions import types as a
 from waa_rl.envs.addresses import AddressedEnv
 from waa_rl.envs.base import Desktop, TaskSet
+from waa_rl.envs.patterns import matching
 from waa_rl.envs.sim import layout
 from waa_rl.envs.sim.families import DEFAULT_FAMILIES, FAMILIES, FIRST_TRAINING_LAYOUT, Problem, problem
 from waa_rl.envs.sim.render import render, to_screen, to_world
 from waa_rl.envs.sim.world import World
 from waa_rl.episode import Observation, Task
-from waa_rl.errors import UserError, suggest
 from waa_rl.settings import PositiveInt
 
 _DESKTOPS = 64  # episodes that run, and are sampled, together
@@ -40,6 +39,10 @@ class Screen:
         self.pointer = (a.points_of(action) or [self.pointer])[-1]
         self.world.apply(_moved(action, to_world, self.size))
 
+    def expert(self) -> Iterator[a.Action]:
+        """Apply each action before asking for the next."""
+        return (_moved(planned, to_screen, self.size) for planned in self.problem.expert(self.world))
+
     def observe(self) -> Observation:
         left, top = layout.CLOCK[0] * self.size[0] // layout.SIDE, layout.CLOCK[1] * self.size[1] // layout.SIDE
         image = render(self.world, self.size, self.pointer)
@@ -52,6 +55,7 @@ def _problem_of(task: Task) -> Problem:
 
 class SimDesktop(Desktop):
     _screen: Screen
+    _plan: Iterator[a.Action]
 
     def __init__(self, name: str, size: a.Size) -> None:
         self.name = name
@@ -59,6 +63,7 @@ class SimDesktop(Desktop):
 
     async def reset(self, task: Task) -> Observation:
         self._screen = Screen(_problem_of(task), self._size)
+        self._plan = self._screen.expert()
         return self._screen.observe()
 
     async def step(self, action: a.Action) -> Observation:
@@ -67,6 +72,9 @@ class SimDesktop(Desktop):
 
     async def score(self, task: Task, final_action: a.Action | None) -> float:
         return self._screen.problem.score(self._screen.world, final_action)
+
+    async def expert(self, task: Task) -> a.Action | None:
+        return next(self._plan, None)
 
 
 def sim_task(family: str, layout_number: int) -> Task:
@@ -77,6 +85,7 @@ def sim_task(family: str, layout_number: int) -> Task:
 @dataclass(frozen=True, kw_only=True)
 class SimEnv(AddressedEnv):
     instant: ClassVar[bool] = True
+    instruction_tokens: ClassVar[int] = 48
 
     max_steps: PositiveInt = 6
     layouts: PositiveInt | None = None
@@ -88,7 +97,7 @@ class SimEnv(AddressedEnv):
         self.local_tasks()
 
     def desktops(self) -> list[Desktop]:
-        return [SimDesktop(f"sim-{number}", (self.width, self.height)) for number in range(_DESKTOPS)]
+        return [SimDesktop(f"sim-{number}", self.screen()) for number in range(_DESKTOPS)]
 
     def local_tasks(self) -> TaskSet:
         train = _select("env.task_ids", self.task_ids) or list(DEFAULT_FAMILIES)
@@ -109,23 +118,13 @@ class SimEnv(AddressedEnv):
             return task
         return sim_task(task.id, number % FIRST_TRAINING_LAYOUT if held_out else FIRST_TRAINING_LAYOUT + number)
 
-    def demonstrate(self, task: Task) -> list[tuple[Observation, a.Action]]:
-        screen = Screen(_problem_of(task), (self.width, self.height))
-        steps = []
-        for planned in screen.problem.expert(screen.world):
-            action = _moved(planned, to_screen, screen.size)
-            steps.append((screen.observe(), action))
-            screen.apply(action)
-        return steps
+    def has_expert(self, task: Task) -> bool:
+        return True
+
+    def screen(self) -> a.Size:
+        return self.width, self.height
 
 
 def _select(key: str, patterns: list[str]) -> list[str]:
-    chosen: list[str] = []
-    for pattern in patterns:
-        if not (matches := [family for family in FAMILIES if fnmatchcase(family, pattern)]):
-            raise UserError(
-                f"{key}: env=sim has no task {pattern!r}.{suggest(pattern, FAMILIES)} "
-                f"It has {', '.join(FAMILIES)}. For Windows Agent Arena's tasks, add env=waa."
-            )
-        chosen += matches
-    return list(dict.fromkeys(chosen))
+    advice = f"It has {', '.join(FAMILIES)}. For Windows Agent Arena's tasks, add env=waa."
+    return matching(key, patterns, FAMILIES, "sim", advice)

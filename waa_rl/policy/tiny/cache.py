@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from waa_rl.errors import UserError
 from waa_rl.files import sync
-from waa_rl.policy.tiny.model import save
+from waa_rl.policy.save import save_model
 from waa_rl.policy.tiny.warm_start import warm_start
 from waa_rl.tracking.console import progress
 
@@ -42,7 +42,7 @@ def _train(folder: Path) -> None:
     torch.set_num_threads(1)  # so that the cached model does not depend on the settings of the job that made it
     try:
         with progress("warm start", 100) as show:
-            save(*warm_start(progress=lambda share: show(int(100 * share), "")), folder)
+            save_model(*warm_start(progress=lambda share: show(int(100 * share), "")), folder)
     finally:
         torch.set_num_threads(threads)
 

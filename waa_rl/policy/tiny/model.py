@@ -1,7 +1,5 @@
-"""The tiny model and its processor, untrained, and saving them so that transformers 4.57 reads them too."""
+"""The tiny model and its processor, untrained."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -96,17 +94,3 @@ def new_model(processor: Any) -> Any:
     model.generation_config.eos_token_id = tokenizer.eos_token_id
     model.generation_config.pad_token_id = tokenizer.pad_token_id
     return model
-
-
-def save(model: Any, processor: Any, folder: Path) -> None:
-    """Also under the older names: without them transformers 4.57 crashes, or silently gives other logits."""
-    model.save_pretrained(folder)
-    processor.save_pretrained(folder)
-    config = json.loads((folder / "config.json").read_text())
-    rope = dict(config["text_config"]["rope_parameters"])
-    config["text_config"] |= {"rope_theta": rope.pop("rope_theta"), "rope_scaling": rope}
-    config["vision_config"]["model_type"] = "qwen3_vl"
-    (folder / "config.json").write_text(json.dumps(config, indent=2))
-    tokenizer = json.loads((folder / "tokenizer_config.json").read_text())
-    tokenizer["additional_special_tokens"] = tokenizer.pop("extra_special_tokens", list(_CONTROL))
-    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer, indent=2))

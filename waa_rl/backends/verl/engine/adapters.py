@@ -1,10 +1,8 @@
 """Adapters on their way into and out of verl: one plain form, checked against the model each time."""
 
 import json
-import logging
 import re
 import shutil
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,11 +19,9 @@ from transformers.utils import cached_file
 from waa_rl.backends.verl.lora import lora_settings, unusable
 from waa_rl.config.schema import PolicyConfig
 from waa_rl.errors import UserError
-from waa_rl.files import write_json
-from waa_rl.policy.adapters import fingerprint
+from waa_rl.files import read_json, write_json
+from waa_rl.policy.adapters import fingerprint, has_other_base, warn_of_other_prompt
 from waa_rl.tracking.checkpoint_files import MANIFEST, read_manifest
-
-log = logging.getLogger(__name__)
 
 WEIGHTS = "adapter_model.safetensors"
 _KEY = re.compile(r"base_model\.model\.(model\.language_model\.layers\..+)\.lora_[AB]\.weight")
@@ -114,14 +110,8 @@ class Base:
         return settings
 
     def _check_origin(self, source: Path, manifest: dict[str, Any] | None) -> None:
-        if manifest:
-            other = manifest["base"] != self.fingerprint
-            now = asdict(self._policy.prompt_builder())
-            for key, value in manifest["prompt"].items():
-                if now.get(key, value) != value:
-                    log.warning("The adapter was trained with policy.%s=%s; this run uses %s.", key, value, now[key])
-        else:  # a folder may have been moved or copied, so only two hub names can disagree
-            named = json.loads((source / "adapter_config.json").read_bytes()).get("base_model_name_or_path") or ""
-            other = named != self.path and all(n.count("/") == 1 and not Path(n).exists() for n in (named, self.path))
+        warn_of_other_prompt(manifest, self._policy)
+        named = read_json(source / "adapter_config.json").get("base_model_name_or_path")
+        other = has_other_base(manifest, named, self.fingerprint, self.path)
         if other and not self._policy.allow_other_base:
             raise ValueError("it was trained on other weights (policy.allow_other_base=true accepts that)")

@@ -42,9 +42,7 @@ def _choose_adapter(job: Job, model: Any) -> None:
     from waa_rl.backends.verl.engine.adapters import Base
 
     policy = job.config.policy
-    source, damaged = checkpoint_files.newest_whole(job.layout.run) or (None, [])
-    for folder in damaged:
-        checkpoint_files.set_aside(folder)
+    source = checkpoint_files.resume_point(job.layout.run)
     base = Base(model.path, policy)
     base.check()
     if source := source or (checkpoint_files.find_adapter(policy.lora_checkpoint) if policy.lora_checkpoint else None):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from PIL import Image
 
+from waa_rl.actions.chat import ChatTemplate
 from waa_rl.actions.prompt import Prompt
 
 
@@ -15,18 +16,12 @@ class ScreenProcessor:
 
     def __init__(self, processor: Any) -> None:
         self._processor = processor
-        added = processor.tokenizer.added_tokens_decoder.values()
-        self._control_tokens = [token.content for token in added if token.special]
+        self.text = ChatTemplate(processor).text
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._processor, name)
-
-    def text(self, prompt: Prompt) -> str:
-        options = {"enable_thinking": False} if "enable_thinking" in str(self.chat_template) else {}
-        messages = prompt.messages(self._control_tokens)
-        return str(self.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options))
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         unit = self.image_processor.patch_size * self.image_processor.merge_size

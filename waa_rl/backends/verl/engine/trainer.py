@@ -27,12 +27,10 @@ from waa_rl.backends.verl.engine.rollouts import Rollouts
 from waa_rl.backends.verl.lora import lora_settings
 from waa_rl.episode import Group
 from waa_rl.errors import UserError
-from waa_rl.files import write_json
 from waa_rl.tracking.checkpoint_files import checkpoints
 from waa_rl.tracking.diagnosis import mean, rollout_metrics
-from waa_rl.tracking.episodes import EpisodeStore
-from waa_rl.tracking.run_directory import FORMAT, Metrics, RunDirectory
-from waa_rl.tracking.scores import tally
+from waa_rl.tracking.recorder import Recorder
+from waa_rl.tracking.run_directory import Metrics, RunDirectory
 from waa_rl.tracking.state import State
 from waa_rl.tracking.wandb_log import WandbLog
 
@@ -112,7 +110,7 @@ class Trainer(RayPPOTrainer):
             self._saved_step = self.global_steps = self.state.step
             log.info("Resuming from %s.", saved[-1])
         step, logged = self.state.step, self._directory.rewind_metrics(self.state.step)
-        self._episodes = EpisodeStore(run / "episodes", self.settings.record.max_mb * 2**20, self._saved_step)
+        self._recorder = Recorder(self.settings, run, self._saved_step)
         if not saved:
             self.state.eval_before = self._evaluate().get("eval/success")
             self._wandb.log({"step": 0, "eval/success": self.state.eval_before})
@@ -157,9 +155,8 @@ class Trainer(RayPPOTrainer):
         learnt = self.update(batch.select_idxs(places)) if places else {}
         if learnt:
             row |= self._update_metrics(batch, learnt)
-        limit, step = self.settings.record.groups_per_step, self.state.step + 1
-        recorded = [n for n, group in enumerate(groups) if limit is None or n < limit or group.faults]
-        self._episodes.record(step, "train", [groups[n] for n in recorded], [advantages[n] for n in recorded])
+        step = self.state.step + 1
+        self._recorder.training(step, groups, advantages)
         self.state.count(groups)
         row |= self.state.spend(ray.get(self._rollouts.worker.usage.remote()))
         times = {"time/rollout": started - self._step_started, "time/update": time.monotonic() - started}
@@ -203,11 +200,7 @@ class Trainer(RayPPOTrainer):
             batch.meta_info = {"validate": True, "global_steps": self.state.step}
             self._rollouts.generate_sequences(batch)
             groups += self._rollouts.groups.values()
-        limit, step, scores = self.settings.record.groups_per_step, self.state.step, tally(groups)
-        recorded = groups if limit is None else groups[: limit * self.settings.algo.group_size]
-        self._episodes.record(step, "eval", recorded)
-        write_json(self._directory.path / "eval.json", {"format": FORMAT, "step": step, "held_out": True} | scores)
-        return {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
+        return self._recorder.evaluation(self.state.step, groups)
 
     def _finish_step(self, from_verl: dict[str, Any]) -> None:
         """Write the step's row. A checkpoint holds enough to redo this, but for verl's own metrics."""
