@@ -1,0 +1,111 @@
+"""A browser of its own, behind the Desktop interface."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from waa_rl.actions.types import Action, Key, Point, Scroll, from_record, points_of
+from waa_rl.envs.base import Desktop
+from waa_rl.envs.miniwob.browser import Browser, find_browser
+from waa_rl.envs.miniwob.events import events, move
+from waa_rl.envs.miniwob.pages import pages
+from waa_rl.envs.miniwob.settings import FIRST_TRAINING_SEED, MiniWobSettings
+from waa_rl.envs.miniwob.tab import Tab
+from waa_rl.episode import Fault, Observation, Task
+
+_MOST_TABS = 8
+
+
+class MiniWobDesktop(Desktop):
+    _tab: Tab
+    _seen: Observation
+    _instruction: str
+
+    def __init__(self, name: str, settings: MiniWobSettings) -> None:
+        self.name = name
+        self._settings = settings
+        self._tick = round(1000 * settings.settle_seconds)
+        self._browser: Browser | None = None
+        self._tabs: dict[str, Tab] = {}
+        self._pointer: Point | None = None
+        self._verdict: float | None = None
+        self._copied = False
+
+    @asynccontextmanager
+    async def _in_browser(self) -> AsyncIterator[Browser]:
+        """After a fault the browser is thrown away, and its next use starts another."""
+        settings = self._settings
+        self._browser = self._browser or await Browser.start(find_browser(settings.browser), settings.request_timeout)
+        try:
+            yield self._browser
+        except Fault:
+            await self.close()
+            raise
+
+    async def probe(self) -> None:
+        await self.inspect()
+
+    async def inspect(self) -> str:
+        async with self._in_browser() as browser:
+            return f"{self.name} is {(await browser.call('Browser.getVersion'))['product']}"
+
+    async def reset(self, task: Task) -> Observation:
+        if self._copied:  # the clipboard would hand this episode the last one's work
+            await self.close()
+        self.finished, self._verdict, self._pointer = False, None, None
+        async with self._in_browser() as browser:
+            await self._show(browser, task.id)
+            split = "train" if task.seed >= FIRST_TRAINING_SEED else "test"
+            self._instruction = await self._tab.run("begin", task.seed, split, self._tick)
+            return await self._observe()
+
+    async def _show(self, browser: Browser, name: str) -> None:
+        page, reload = pages()[name], self._settings.reload
+        key = str(page.size) if reload else name
+        known = self._tabs.pop(key, None)
+        self._tab = self._tabs[key] = known or await Tab.open(browser, page.size)
+        if len(self._tabs) > _MOST_TABS:
+            await self._tabs.pop(next(iter(self._tabs))).close()
+        if known:  # off the task, or whatever appears under the pointer would light up
+            method, params = move(page.size[0] + 2, page.size[1] + 2)
+            await known.call(method, **params)
+        if reload or not known:
+            await self._tab.load(page.path)
+
+    def instruction(self, task: Task) -> str:
+        return self._instruction
+
+    async def step(self, action: Action) -> Observation:
+        self._pointer = [self._pointer, *points_of(action)][-1]
+        self._copied |= isinstance(action, Key) and len(action.keys) > 1 and _may_copy(action)
+        async with self._in_browser():
+            for method, params in events(action):
+                await self._tab.call(method, **params)
+            if isinstance(action, Scroll):  # the wheel takes effect with the next frame
+                await self._tab.picture()
+            self._verdict = await self._tab.run("verdict", self._tick)
+            self.finished = self._verdict is not None
+            return self._seen if self.finished else await self._observe()  # nobody looks at the page after its verdict
+
+    async def _observe(self) -> Observation:
+        self._seen = Observation(await self._tab.picture(), pointer=self._pointer)
+        return self._seen
+
+    async def score(self, task: Task, final_action: Action | None) -> float:
+        if not self.finished:  # ask once more: a dead page must be a fault, and not a task left undone
+            async with self._in_browser():
+                self._verdict = await self._tab.run("verdict", 0)
+        return min(max(self._verdict or 0.0, 0.0), 1.0)
+
+    async def expert(self, task: Task) -> Action | None:
+        async with self._in_browser():
+            record = await self._tab.run("expert", task.id, *self._tab.size)
+        return from_record(record) if record else None
+
+    async def close(self) -> None:
+        browser, self._browser, self._tabs, self._copied = self._browser, None, {}, False
+        if browser:
+            await browser.close()
+
+
+def _may_copy(chord: Key) -> bool:
+    return not {"c", "x", "insert", "delete"}.isdisjoint(chord.keys)
