@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
 from waa_rl.actions.prompt import Prompt
-from waa_rl.policy import attention
+from waa_rl.policy import attention, linear
 from waa_rl.policy.packing import Ints, Pack, of_like_length, pack
 from waa_rl.policy.runner import Choose, Query, Runner
 
@@ -64,7 +64,9 @@ class BatchedRunner(Runner):
         self._tower_learns = any(p.requires_grad for part in tower for p in part.parameters())
         self._tokens: LRUCache[Prompt, _Tokens] = LRUCache(1024)
         self._features: LRUCache[Hashable, Tensor] = LRUCache(cache_bytes, lambda features: features.nbytes)
-        attention.install(inner.language_model if self._qwen else inner.text_model)
+        language_model = inner.language_model if self._qwen else inner.text_model
+        attention.install(language_model)
+        linear.speed_up(language_model, model.lm_head)
         if self._qwen:
             # The same map as the stock Conv3d, whose kernel equals its stride, and several times faster.
             embed = inner.visual.patch_embed
