@@ -14,12 +14,14 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from common import config_of
 from scripted import GROUP, Script, fixed_length_policy, product_steps, reward, script, seconds
 
 from waa_rl.config.schema import Config
+from waa_rl.policy.policy import Policy
 
 SCREEN = 1280, 720
 REPLY = 18
@@ -29,13 +31,19 @@ def product(config: Config, folder: Path, shown: Script) -> float:
     return seconds(product_steps(config, folder, shown)[0])
 
 
+def stock_policy(config: Config, folder: Path) -> Policy:
+    """For the peers: the same model and adapter, with none of our layers or attention."""
+    with patch("waa_rl.policy.policy.supported", return_value=False):
+        return fixed_length_policy(config, folder)
+
+
 def _lengths(policy: Any) -> dict[str, Any]:
     return {"min_new_tokens": REPLY, "suppress_tokens": policy._banned.nonzero()[:, 0].tolist()}
 
 
 def plain_loop(config: Config, folder: Path, shown: Script) -> float:
     """One sample at a time through `generate`, then one forward and backward pass each, with all logits."""
-    policy = fixed_length_policy(config, folder)
+    policy = stock_policy(config, folder)
     model, optimiser = policy.model, torch.optim.AdamW(policy.trainable().values(), config.trainer.lr)
     started, samples = time.monotonic(), []
     for member, queries in enumerate(shown):
@@ -58,7 +66,7 @@ def trl_step(config: Config, folder: Path, shown: Script) -> float:
     import transformers
     import trl
 
-    policy, query, marks = fixed_length_policy(config, folder), shown[0][0], []
+    policy, query, marks = stock_policy(config, folder), shown[0][0], []
 
     class Clock(transformers.TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -103,6 +111,8 @@ def main() -> None:
     config = config_of("policy=smolvlm", "algo=grpo", "trainer.steps=1", *settings)
     builder = config.policy.prompt_builder()
     alike, unlike, single = (script(builder, SCREEN, branches) for branches in ((1, 3, 4), (GROUP,) * 3, (1,)))
+    with tempfile.TemporaryDirectory() as scratch:  # untimed, or whoever went first would pay for starting torch
+        product(config, Path(scratch), single)
     times = {}
     for name, measure, shown in (
         ("product_single_turn", product, single),

@@ -1,34 +1,37 @@
-"""The docs' tables cover the product, and their examples run."""
+"""The docs' tables cover the product, and their commands and examples run."""
 
 import re
+import runpy
+import subprocess
+import tomllib
 
 import pytest
-from support import ROOT, SHORT, cli, config_of, numbers, read
+from common import MAIN
+from manual import PAGES, block, commands, first_cells, write_examples
+from sim_expert import expert_steps
+from support import ROOT, SHORT, cli, config_of, numbers, read, run
 from test_supervised import demo_folder
 
-from waa_rl.algo import GiGPO
-from waa_rl.backends.standalone.demonstrations import Demonstrations
-from waa_rl.config.parse import keys_of
+from waa_rl.backends.standalone.lessons import Lessons
+from waa_rl.config.parse import keys_of, shipped_classes
 from waa_rl.config.schema import Config
-from waa_rl.envs.sim import SimEnv
+from waa_rl.envs import TaskSet
 from waa_rl.envs.sim.env import sim_task
-from waa_rl.envs.waa import WaaEnv
 from waa_rl.tracking.episodes import read_records
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = sorted({tuple(words) for page in PAGES for words in commands(page)})
+OURS = [words[2 if words[0] == "python" else 1 :] for words in COMMANDS if {"main.py", "waa-rl"} & set(words[:2])]
+OTHERS = [words for words in COMMANDS if not {"main.py", "waa-rl"} & set(words[:2])]
+FOR_THE_VM_HOST = ("docker", "cd ", "ssh ", "export ", "WAA_RL_SCORER_TOKEN=")
 
 
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
-
-
-def first_cells():
-    return " ".join(re.findall(r"^\| (.*?) \|", "\n".join(page.read_text() for page in PAGES), re.MULTILINE))
-
-
-def test_every_setting_has_a_row():
-    keys = {*keys_of(Config), *keys_of(SimEnv, "env."), *keys_of(WaaEnv, "env."), *keys_of(GiGPO, "algo.")}
-    assert {key for key in keys if f"`{key}`" not in first_cells()} == set()
+def test_every_setting_has_one_row():
+    keys = set(keys_of(Config))
+    for (group, _), cls in shipped_classes().items():
+        keys |= set(keys_of(cls, f"{group}."))
+    shared = {"env.request_timeout"}  # two envs each have their own
+    cells = first_cells("Key | Default")
+    assert {key for key in keys if cells.count(f"`{key}`") != 1 + (key in shared)} == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -41,9 +44,76 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """What a reader has made by the time that the commands come up."""
+    home = tmp_path_factory.mktemp("home")
+    write_examples(home)
+    run(home / "made", "trainer.steps=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=0")
+    (home / "outputs").mkdir()
+    for name in ("mine", "taught"):
+        (home / "outputs" / name).symlink_to(home / "made")
+    (home / "demos").mkdir()
+    for name in ("vs_code/9a", "vs_code/1b", "file_explorer/2c"):
+        path = home / f"WindowsAgentArena/examples/{name}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text('{"instruction": "Do it", "evaluator": {"func": "exact_match"}}')
+    return home
+
+
+@pytest.mark.parametrize("words", OURS, ids=" ".join)
+def test_every_command_of_ours_composes_and_passes_its_checks(home, tmp_path, words):
+    places = f"hydra.run.dir={tmp_path}", f"hydra.sweep.dir={tmp_path}"
+    one_seed = ["seed=1"] if "experiments=fewer_episodes" in words else []
+    options = words if "--help" in words else [*words, *one_seed, "dry_run=true", *places]
+    done = subprocess.run([*MAIN, *options], cwd=home, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert ("Usage:" if "--help" in words else "Dry run") in done.stdout
+
+
+@pytest.mark.parametrize("words", OTHERS, ids=" ".join)
+def test_every_other_command_is_understood(monkeypatch, words):
+    class Parsed(Exception):
+        pass
+
+    def parse_only(parser):
+        assert not parser.parse_known_args(words[2:])[1]
+        raise Parsed
+
+    if words[0] == "make":
+        subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+    elif words[0] == "python":
+        monkeypatch.setattr("argparse.ArgumentParser.parse_args", parse_only)
+        with pytest.raises(Parsed):
+            runpy.run_path(str(ROOT / words[1]), run_name="__main__")
+    elif words[0] == "pip":
+        extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+        assert words[-1].strip(".[]") in extras
+    elif "pytest" in words:
+        assert (ROOT / words[-1]).is_dir()
+    else:
+        assert " ".join(words).startswith((*FOR_THE_VM_HOST, "source ", "sudo apt "))
+
+
+def test_a_users_env_and_algorithm_learn_from_their_own_folder(tmp_path):
+    write_examples(tmp_path)
+    words = block("extending.md", "sh").split()[1:]
+    command = [*MAIN, *words, "hydra.run.dir=run", "record.groups_per_step=null"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    summary = read(tmp_path / "run/summary.json")
+    assert summary["eval_after"] > summary["eval_before"] + 0.15
+    group = [r for r in read_records(tmp_path / "run/episodes") if (r["step"], r["group"]) == (1, 0)]
+    rewards = [record["reward"] for record in group for _ in record["turns"]]
+    wanted = [2 * (reward - sum(rewards) / len(rewards)) for reward in rewards]
+    assert any(wanted) and [t["advantage"] for r in group for t in r["turns"]] == pytest.approx(wanted, abs=1e-3)
+    refused = subprocess.run([*command, "env.lamps=many"], cwd=tmp_path, capture_output=True, text=True)
+    assert "env.lamps=many: it must be a valid integer" in refused.stderr
+
+
 def test_the_example_subclasses_take_effect_and_every_metric_has_a_row(tmp_path):
-    (tmp_path / "my_classes.py").write_text(block("extending.md", "python"))
-    classes = block("extending.md", "sh").split()[2:]
+    write_examples(tmp_path)
+    (classes,) = (words for words in OURS if "my_classes" in "".join(words))
     more = "trainer.steps=3", "record.groups_per_step=null", "algo.kl_coef=0.01"
     done = cli(tmp_path / "run", *SHORT, *classes, *more, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -53,12 +123,12 @@ def test_the_example_subclasses_take_effect_and_every_metric_has_a_row(tmp_path)
     assert {record["task"]["id"] for record in records if record["step"] < 3} == {"open_app"}
     assert len(read(tmp_path / "run/summary.json")["trained_tasks"]) > 1
     logged = {key for row in numbers(tmp_path / "run") for key in row}
-    assert {key for key in logged if f"`{key}`" not in first_cells()} == {"train/longest_episode"}
+    assert {key for key in logged if f"`{key}`" not in first_cells("Metric")} == {"train/longest_episode"}
 
 
 def test_the_example_demonstration_loads(tmp_path):
     settings = demo_folder(tmp_path, block("supervised.md", "yaml"))
     for number in (1, 2, 3):
-        screen = SimEnv(width=640, height=400).demonstrate(sim_task("press", number))[0][0]
+        screen = expert_steps(sim_task("press", number), (640, 400))[0][0]
         (tmp_path / f"first/{number}.png").write_bytes(screen.png)
-    assert len(Demonstrations(config_of(*settings), [], []).stored) == 3
+    assert len(Lessons(config_of(*settings), TaskSet([], []), None).stored) == 3

@@ -152,7 +152,7 @@ def test_the_experiments_tasks_start_alike_without_a_reload(loop, desktop):
     (kept,) = replace(env, browser="chromium", browsers=1).desktops()
     assert not env.reload
     try:
-        for name in env.task_ids:
+        for name in (*env.task_ids, *config_of("experiments=miniwob", "mode=sft").env.task_ids):
             loop.run(play_at_random(kept, task(name, 1), random.Random(0), 4))
             assert loop.run(first_screens_agree(kept, desktop, task(name, 2))), name
     finally:

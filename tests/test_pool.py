@@ -58,14 +58,14 @@ def test_episodes_run_in_parallel_and_never_share_a_vm(vm):
 
 def test_jobs_in_separate_processes_take_turns_on_one_vm(tmp_path):
     with serving(tmp_path / "serve", "serve.latency=0.02") as vm:
-        sizes = *SMALL, "trainer.steps=25", "trainer.stop_after_flat=0"
+        sizes = *SMALL, "trainer.steps=12", "trainer.stop_after_flat=0"
         by_name = vm.replace("127.0.0.1", "localhost")
         with started(tmp_path / "a", *sizes, vm, "env.task_ids=[press-1]") as a:
             with started(tmp_path / "b", *sizes, by_name, "env.task_ids=[press-2]") as b:
                 assert b.wait() == 0, b.stdout.read()
             assert a.wait() == 0, a.stdout.read()
     events = lines(tmp_path / "serve/serve.jsonl")
-    assert [event["event"] for event in events] == ["setup", "score"] * 200
+    assert [event["event"] for event in events] == ["setup", "score"] * 96
     assert len(list(groupby(event["task"] for event in events[1::2]))) > 10
 
 

@@ -3,7 +3,8 @@
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from statistics import fmean
 
 import psutil
@@ -135,6 +136,35 @@ def test_one_faulty_vm_is_used_by_one_episode_at_a_time(inside, tmp_path):
     faults = sum(row["train/faults"] + row.get("eval/faults", 0) for row in rows)
     faults += sum("fault" in record for record in read_records(folder / "episodes") if record["step"] == 0)
     assert sum(event.get("unscored_before", False) for event in events) <= faults
+
+
+def test_miniwob_trains_in_real_browsers_and_leaves_none(inside, tmp_path):
+    taught, folder, before = tmp_path / "taught", tmp_path / "run", _browsers()
+    settings = (
+        "env=miniwob",
+        "env.task_ids=[click-test]",
+        "env.max_steps=2",
+        "env.browsers=2",
+        "policy.max_pixels=35840",
+    )
+    lessons = "mode=sft", "sft.full=true", "sft.episodes=30", "trainer.steps=30", "trainer.lr=1e-3"
+    run(taught, *settings, *lessons, "trainer.eval_episodes=0")
+    train(inside, folder, *settings, *SMALL, f"policy.model={taught}", "trainer.steps=2")
+    rows = lines(folder / "metrics.jsonl")
+    assert [(row["train/episodes"], row["train/faults"]) for row in rows] == [(32, 0)] * 2
+    assert all(0 < row["train/success"] < 1 and row["train/logprob_gap"] < 1e-3 for row in rows)
+    assert {record["task"]["instruction"] for record in read_records(folder / "episodes")} == {"Click the button."}
+    wait_for(lambda: _browsers() <= before, seconds=30)
+
+
+def _browsers():
+    """Those inside a network namespace of these tests, where the other workers start none."""
+    found, own = set(), Path("/proc/self/ns/net").readlink()
+    for process in psutil.process_iter(["name"]):
+        with suppress(OSError):
+            if "chrom" in process.info["name"] and Path(f"/proc/{process.pid}/ns/net").readlink() != own:
+                found.add(process.pid)
+    return found
 
 
 def test_a_cluster_is_joined_and_a_crash_gives_its_cause(inside, tmp_path):

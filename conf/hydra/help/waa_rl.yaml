@@ -9,6 +9,7 @@ template: |
     waa-rl                                        learn on the embedded desktop, on a CPU
     waa-rl hydra.run.dir=outputs/mine             name the run; the same command resumes it
     waa-rl -m algo=grpo,gigpo seed=1,2,3          a sweep
+    waa-rl experiments=miniwob seed=1             learn a public benchmark, in a real browser
     waa-rl hardware=g5_xlarge dry_run=true        check a config and print its plan
     waa-rl hardware=g5_xlarge mode=validate       check a Windows Agent Arena VM end to end
     waa-rl hardware=g5_xlarge backend=verl        train with VAGEN; hardware=cpu rehearses it
