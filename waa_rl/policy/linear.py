@@ -58,7 +58,7 @@ def speed_up(*parts: Module) -> None:
     """Layers of other kinds, such as 4-bit ones and DoRA's, are left as they are."""
     layers = [layer for part in parts for layer in part.modules()]
     large = [layer for layer in layers if type(layer) is Linear and _worth_packing(layer)]
-    can_pack = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    can_pack = all(hasattr(torch.ops.mkldnn, name) for name in ("_reorder_linear_weight", "_linear_pointwise"))
     if can_pack and sum(layer.weight.nbytes for layer in large) <= _MOST_PACKED_BYTES:
         for layer in large:
             layer.forward = _pack(layer)  # type: ignore[method-assign,assignment]
