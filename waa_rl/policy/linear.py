@@ -37,10 +37,10 @@ def _worth_packing(layer: Linear) -> bool:
 
 def _pack(layer: Linear) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), None)
-    return lambda rows: _Packed.apply(rows, layer, packed)  # type: ignore[no-untyped-call]
+    return lambda rows: _Packed.apply(rows, layer, packed)
 
 
-def _is_plain_lora(layer: Module) -> bool:
+def _is_plain_lora(layer: Any) -> bool:
     if type(layer) is not LoraLinear or type(layer.base_layer) is not Linear or layer.lora_variant:
         return False
     return list(layer.lora_B) == ["default"] and layer.lora_B["default"].bias is None
