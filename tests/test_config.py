@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from itertools import cycle, product
@@ -31,7 +32,8 @@ def test_every_shipped_combination_composes(hardware):
 def test_every_experiment_composes_and_takes_effect(path):
     values = as_values(config_of(f"experiments={path.stem}"))
     for key, value in yaml.safe_load(path.read_text())["trainer"].items():
-        assert values["trainer"][key] == value
+        choice = re.fullmatch(r"\$\{if_sft:.*,(.*)\}", str(value))
+        assert values["trainer"][key] == (float(choice[1]) if choice else value)
 
 
 def test_a_gpu_profile_changes_the_defaults_and_the_command_line_still_wins():
