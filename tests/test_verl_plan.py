@@ -205,7 +205,7 @@ def test_the_adapter_is_counted_as_peft_builds_it():
         [VERL, G5, "backend.sharing=sleep"],
         [VERL, G5, "trainer.tasks_per_step=8"],
         [G5, "hardware.gradient_checkpointing=false"],
-        [G5, "mode=sft", "sft.full=true"],
+        [G5, "mode=sft", "sft.data=.", "sft.full=true"],
     ],
     ids=lambda value: value[-1],
 )
