@@ -92,7 +92,7 @@ def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path):
     weights = list(policy.trainable().values())
     gradient, wanted_gradient = torch.autograd.grad(ours.sum(), weights), 0
     policy.base.model.text_model.config._attn_implementation = "sdpa"
-    assert len([vars(layer).pop("forward") for layer in policy.model.modules() if "forward" in vars(layer)]) > 400
+    assert len([vars(layer).pop("forward") for layer in policy.model.modules() if "forward" in vars(layer)]) > 200
     for row, (query, reply) in enumerate(zip(queries, replies, strict=True)):
         wanted = stock_logprobs(policy.model, policy, query, reply.token_ids, 1.5)
         wanted_gradient += torch.cat([part.flatten() for part in torch.autograd.grad(wanted.sum(), weights)])
@@ -122,12 +122,37 @@ def test_a_group_pays_once_for_its_screenshot_and_its_prompt(tmp_path):
     assert done == {"pictures": 1, "tokens": 2 * prompt + 8 * 2, "logits": 1 + 8 * 3}
 
 
+@pytest.mark.parametrize("family", FAMILIES[:2])
+def test_the_system_message_is_read_once_until_the_weights_change(tmp_path, family):
+    policy = policy_of(family, tmp_path, "policy.describe_actions=true", "policy.max_new_tokens=4")
+    first, *others = queries_for(policy)
+    others.append(replace(first, observation=expert_steps(sim_task("press", 5))[0][0]))
+    read, seeds = [], [(row,) for row in range(4)]
+    policy.base.get_decoder().norm.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].shape[1]))
+
+    def longest_read(queries):
+        read.clear()
+        replies = policy.sample(queries, seeds[: len(queries)], 1.0)
+        longest = max(read)
+        for query, reply in zip(queries, replies, strict=True):
+            wanted = stock_logprobs(policy.model, policy, query, reply.token_ids, 1.0)
+            torch.testing.assert_close(torch.tensor(reply.logprobs), wanted, atol=2e-4, rtol=0)
+        return longest
+
+    whole = policy.runner.prompt_length(first)
+    assert longest_read([first]) == whole
+    assert longest_read([first]) < whole / 4 and longest_read(others) < whole
+    policy.logprobs([first], [(7, 8)], 1.0).sum().backward()
+    torch.optim.AdamW(policy.trainable().values(), 0.01).step()
+    assert longest_read([first]) == whole
+
+
 def test_the_feature_cache_keeps_within_its_bound(tmp_path):
     policy = policy_of("qwen3_vl", tmp_path, "hardware.feature_cache_mb=1")
     first, done = queries_for(policy)[0], work_done(policy)
     screens = [expert_steps(sim_task("press", number))[0][0] for number in range(150)]
     for screen in [*screens, screens[-1], screens[0]]:  # 9 KB each
-        policy.runner.image_features([replace(first, observation=screen)])
+        policy.runner.vision.features([replace(first, observation=screen)])
     assert done["pictures"] == 151
 
 

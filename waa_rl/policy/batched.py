@@ -1,7 +1,6 @@
 """The runner for model families that we know: one pass for each screenshot, and for each shared prefix."""
 
 import hashlib
-import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,16 +9,18 @@ import numpy as np
 import torch
 from cachetools import LRUCache
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
 from waa_rl.actions.prompt import Prompt
-from waa_rl.policy import attention, linear
+from waa_rl.policy import attention, lora
+from waa_rl.policy.kv_cache import Opening, for_decoding
 from waa_rl.policy.packing import Ints, Pack, of_like_length, pack
 from waa_rl.policy.runner import Choose, Query, Runner
+from waa_rl.policy.vision import Vision
 
 QWEN_TYPES = ("qwen2_5_vl", "qwen3_vl")
-_BATCH_PIXELS = 2**19
 
 
 def supported(config: Any) -> bool:
@@ -54,30 +55,25 @@ class _Row(_Tokens):
     keys: Ints
     """The ids, with each image token replaced by a negative number that stands for its picture."""
 
+    def after(self, length: int) -> "_Row":
+        return _Row(self.ids[length:], self.positions[length:], self.keys[length:])
+
 
 class BatchedRunner(Runner):
     def __init__(self, model: Any, processor: Any, budget: int, cache_bytes: int) -> None:
         super().__init__(model, processor, budget)
         self._qwen = model.config.model_type in QWEN_TYPES
-        inner = model.model
-        tower = [inner.visual] if self._qwen else [inner.vision_model, inner.connector]
-        self._tower_learns = any(p.requires_grad for part in tower for p in part.parameters())
+        self.vision = Vision(model, processor.image_processor, cache_bytes)
         self._tokens: LRUCache[Prompt, _Tokens] = LRUCache(1024)
-        self._features: LRUCache[Hashable, Tensor] = LRUCache(cache_bytes, lambda features: features.nbytes)
-        language_model = inner.language_model if self._qwen else inner.text_model
+        self._trainable = [weight for weight in model.parameters() if weight.requires_grad]
+        self._opening, self._opening_at = Opening.none(), 0
+        language_model = model.model.language_model if self._qwen else model.model.text_model
         attention.install(language_model)
-        linear.speed_up(language_model, model.lm_head)
-        if self._qwen:
-            # The same map as the stock Conv3d, whose kernel equals its stride, and several times faster.
-            embed = inner.visual.patch_embed
-            if isinstance(embed.proj, torch.nn.Conv3d):
-                weight, bias = embed.proj.weight, embed.proj.bias
-                embed.forward = lambda patches: torch.nn.functional.linear(
-                    patches.to(weight.dtype), weight.flatten(1), bias
-                )
+        lora.fuse(language_model, model.lm_head)
 
     def forget(self) -> None:
-        self._features.clear()
+        self.vision.forget()
+        self._opening = Opening.none()
 
     def prompt_length(self, query: Query) -> int:
         return len(self._tokens_of(query).ids)
@@ -96,25 +92,6 @@ class BatchedRunner(Runner):
                 positions = torch.arange(ids.shape[1])[:, None]
             self._tokens[query.prompt] = _Tokens(ids[0].cpu().numpy(), positions.cpu().numpy())
         return self._tokens[query.prompt]
-
-    def image_features(self, queries: Sequence[Query]) -> list[Tensor]:
-        """For each query [levels, image tokens, width]. Levels after the first are Qwen3-VL's deep stack."""
-        found = {q.image_key: self._features[q.image_key] for q in queries if q.image_key in self._features}
-        missing = list({query.image_key: query for query in queries if query.image_key not in found}.values())
-        # Large pictures gain nothing from a batch, whose activations would outweigh the language model's.
-        size = max(1, _BATCH_PIXELS // max((math.prod(query.prompt.image_size) for query in missing), default=1))
-        for batch in (missing[start : start + size] for start in range(0, len(missing), size)):
-            pictures = [[query.prompt.picture(query.observation.image)] for query in batch]
-            inputs = self.processor.image_processor(pictures, return_tensors="pt").to(self.model.device)
-            extra = "image_grid_thw" if self._qwen else "pixel_attention_mask"
-            with torch.set_grad_enabled(self._tower_learns and torch.is_grad_enabled()):
-                output = self.model.model.get_image_features(inputs["pixel_values"], inputs.get(extra))
-            levels = [output.pooler_output, *(getattr(output, "deepstack_features", None) or [])]
-            for key, *parts in zip((query.image_key for query in batch), *levels, strict=True):
-                found[key] = torch.stack(parts)
-                if not self._tower_learns and found[key].nbytes <= self._features.maxsize:
-                    self._features[key] = found[key]
-        return [found[query.image_key] for query in queries]
 
     def _row(self, query: Query, reply: Sequence[int] = ()) -> _Row:
         """The tokens from which those of `reply` follow: the prompt's, and all but the last of its own."""
@@ -146,10 +123,13 @@ class BatchedRunner(Runner):
         return self.model.model(input_ids=ids, attention_mask=mask, position_ids=position_ids, **more)
 
     def _forward_packed(
-        self, queries: Sequence[Query], rows: Sequence[_Row], *, use_cache: bool
+        self, queries: Sequence[Query], rows: Sequence[_Row], opening: Opening | None = None
     ) -> tuple[list[Any], list[Ints]]:
-        """The outputs of a few batches, and where each row's tokens stand when those are laid end to end."""
-        features = self.image_features(queries)
+        """The outputs of a few batches, and where each row's tokens stand when those are laid end to end.
+
+        Given an `opening`, the rows follow on from it, and the outputs hold caches.
+        """
+        features = self.vision.features(queries)
         outputs, paths, offset = [], {}, 0
         for batch in of_like_length(self._packs(rows, self.budget)):
             width = batch[0].length
@@ -164,8 +144,9 @@ class BatchedRunner(Runner):
                         pictures.append(features[row])
             first, *deeper = zip(*pictures, strict=True)
             image = BaseModelOutputWithDeepstackFeatures(pooler_output=first, deepstack_features=deeper)
-            mask = self._mask(batch)
-            more = {"use_cache": use_cache, "mm_encoder_outputs": {"image": image}, "blocks": attention.blocks_of(mask)}
+            mask = self._mask(batch, len(opening.ids) if opening else 0)
+            more = {"mm_encoder_outputs": {"image": image}, "blocks": attention.blocks_of(mask)}
+            more |= {"use_cache": bool(opening), "cache": opening and opening.cache(len(batch))}
             outputs.append(self._forward(self._tensor(ids), mask, self._tensor(positions), **more))
             offset += ids.size
         return outputs, [paths[row] for row in range(len(rows))]
@@ -173,12 +154,13 @@ class BatchedRunner(Runner):
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.model.device)
 
-    def _mask(self, batch: list[Pack]) -> Tensor:
+    def _mask(self, batch: list[Pack], past: int) -> Tensor:
         width = batch[0].length
         if all(len(one.rows) == 1 for one in batch):  # plainly causal, for which there are faster kernels
-            return self._tensor(np.ones((len(batch), width), dtype=np.int64))
+            return self._tensor(np.ones((len(batch), past + width), dtype=np.int64))
         place, reach = self._tensor(np.arange(width)), self._tensor(np.stack([one.reach(width) for one in batch]))
         hidden = (place[None, :] > place[:, None]) | (place[:, None] >= reach[:, None, None, :])
+        hidden = pad(hidden, (past, 0))
         mask = torch.zeros_like(hidden, dtype=self.model.dtype)
         return mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)
 
@@ -187,7 +169,7 @@ class BatchedRunner(Runner):
         return states.index_select(0, self._tensor(places))  # which sums gradients in a fixed order; indexing may not
 
     def reply_states(self, queries: Sequence[Query], replies: Sequence[Sequence[int]]) -> Tensor:
-        outputs, paths = self._forward_packed(queries, list(map(self._row, queries, replies)), use_cache=False)
+        outputs, paths = self._forward_packed(queries, list(map(self._row, queries, replies)))
         places = [path[-len(reply) :] for path, reply in zip(paths, replies, strict=True)]
         return self._states(outputs, np.concatenate(places))
 
@@ -195,22 +177,29 @@ class BatchedRunner(Runner):
         logits: Tensor = self.model.lm_head(states)
         return logits
 
-    def _prefill(self, queries: Sequence[Query]) -> tuple[Tensor, Any, Tensor, Tensor]:
+    def _kept_opening(self) -> Opening:
+        changes = sum(weight._version for weight in self._trainable)  # torch counts each write in place
+        if changes != self._opening_at:
+            self._opening, self._opening_at = Opening.none(), changes
+        return self._opening
+
+    def _prefill(self, queries: Sequence[Query], room: int) -> tuple[Tensor, Any, Tensor, Tensor]:
         """For each query its last state, its cache and that cache's mask, padded on the left, and its last position."""
         rows = [self._row(query) for query in queries]
-        outputs, paths = self._forward_packed(queries, rows, use_cache=True)
-        places = pad_sequence(list(map(self._tensor, paths)), batch_first=True, padding_value=-1, padding_side="left")
-        cache = outputs[0].cache
-        for number, layer in enumerate(cache.layers):
-            for name in ("keys", "values"):  # each [packs, heads, tokens, head size]
-                parts = [getattr(output.cache.layers[number], name).transpose(1, 2).flatten(0, 1) for output in outputs]
-                setattr(layer, name, torch.cat(parts)[places].transpose(1, 2))
+        opening = self._kept_opening().shared_by(row.keys for row in rows)
+        past = len(opening.ids)
+        outputs, paths = self._forward_packed(queries, [row.after(past) for row in rows], opening)
+        layers = opening.followed_by([output.cache for output in outputs])
+        whole = [self._tensor(np.concatenate([np.arange(past), past + path])) for path in paths]
+        self._opening = Opening.of(rows[-1].keys, whole[-1], layers)
+        places = pad_sequence(whole, batch_first=True, padding_value=-1, padding_side="left")
+        cache = for_decoding(layers, places, room)
         last = self._tensor(np.array([[[row.positions.max()] * row.positions.shape[1]] for row in rows]))
         return self._states(outputs, [path[-1] for path in paths]), cache, (places >= 0).long(), last
 
     def generate(self, queries: Sequence[Query], choose: Choose, stop: Sequence[int], limit: int) -> None:
         firsts, index = distinct(query.key for query in queries)
-        states, cache, mask, position = self._prefill([queries[first] for first in firsts])
+        states, cache, mask, position = self._prefill([queries[first] for first in firsts], limit - 1)
         stops = self._tensor(list(stop))
         rows = list(range(len(queries)))
         source = self._tensor(index)  # each unfinished row's place in `states`

@@ -36,7 +36,7 @@ class Pack:
         return reach
 
 
-def _common(a: Ints, b: Ints) -> int:
+def common_length(a: Ints, b: Ints) -> int:
     length = min(len(a), len(b))
     differing = np.flatnonzero(a[:length] != b[:length])
     return int(differing[0]) if len(differing) else length
@@ -57,7 +57,7 @@ def pack(keys: Sequence[Ints], budget: int, crossover: float) -> list[Pack]:
         length = len(keys[row])
         if packs:
             last = packs[-1]
-            shared = _common(keys[last.rows[-1]], keys[row])
+            shared = common_length(keys[last.rows[-1]], keys[row])
             joined = last.length + length - shared
             if joined <= budget and cost(joined) - cost(last.length) < cost(length):
                 last.add(row, shared, length)
