@@ -12,10 +12,11 @@ from support import numbers, read, run, trainer_for
 from test_supervised import demo_folder
 
 from waa_rl.algo import schedule
+from waa_rl.algo.focus import Focus
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.sim import SimEnv
 from waa_rl.envs.sim.env import sim_task
-from waa_rl.episode import Episode, Fault, Group
+from waa_rl.episode import Episode, Fault, Group, Task
 from waa_rl.errors import UserError
 from waa_rl.tracking.episodes import read_records
 from waa_rl.tracking.successes import SuccessStore
@@ -24,14 +25,35 @@ FIXED = ("env.layouts=3", "algo.group_size=3", "trainer.eval_episodes=0", "recor
 BOTH = ("curriculum.focus=true", "curriculum.replay=true")
 
 
+def scored(task, *rewards):
+    return Group(task, tuple(Episode(task, (), reward, "done") for reward in rewards), (Fault("timeout", ""),))
+
+
 def test_focus_follows_varying_rewards_and_still_revisits_the_rest():
-    env, spread = SimEnv(layouts=1, task_ids=["open_app", "press", "confirm", "menu"]), {}
+    env, focus = SimEnv(layouts=1, task_ids=["open_app", "press", "confirm", "menu"]), Focus()
     tasks, pool = env.local_tasks().train, Pool(env)
     for task, rewards in zip(tasks, ([1, 1], [0, 1], [0, 0], [0]), strict=True):
-        episodes = tuple(Episode(task, (), reward, "done") for reward in rewards)
-        schedule.note_spread(spread, Group(task, episodes, (Fault("timeout", ""),)))
-    drawn = Counter(schedule.task_in_focus(tasks, pool, 0, index, spread, 0.05).id for index in range(3200))
+        focus.note(scored(task, *rewards))
+    drawn = Counter(schedule.task_in_focus(tasks, pool, 0, n, focus, revisit=0.05, retry=True).id for n in range(3200))
     assert [drawn[task.id] for task in tasks] == pytest.approx([100, 2000, 100, 1000], rel=0.25)
+
+
+def test_a_failing_task_is_retried_as_far_as_its_domain_earns_and_ever_less():
+    easy, mixed, hopeless = ([Task(f"{domain}{n}", "", domain) for n in range(10)] for domain in "abc")
+    focus, tasks = Focus(), [*easy, *mixed, *hopeless]
+    for task in tasks:
+        focus.note(scored(task, *[float(task in easy[1:] + mixed[5:])] * 4))
+
+    def weight(task, retry=True):
+        return focus.weights(tasks, retry=retry)[tasks.index(task)]
+
+    assert weight(easy[0]) > 1 > 3 * weight(mixed[0]) > 0
+    assert weight(hopeless[0]) == weight(easy[1]) == weight(easy[0], retry=False) == 0
+    for _ in range(50):
+        focus.note(scored(easy[0], 0, 0, 0, 0))
+    assert 0 < weight(easy[0]) < 0.1
+    focus.note(scored(easy[0], 1, 1, 1, 1))
+    assert weight(easy[0]) == 0
 
 
 def test_replay_rescues_only_failed_groups_and_never_counts(tmp_path):

@@ -109,6 +109,7 @@ class TrainerConfig(Settings):
 class CurriculumConfig(Settings):
     focus: bool = False
     revisit: Annotated[float, Gt(0), Le(1)] = 0.03
+    retry: bool = True
     replay: bool = False
     replay_mb: Operational[Positive] = 2000.0
     demonstrations: str | None = None

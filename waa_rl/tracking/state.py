@@ -33,7 +33,8 @@ class State:
     flat_advice: str = ""
     vm_hours: float | None = None
     spread: dict[str, float] = field(default_factory=dict)
-    """How much each task's rewards have lately varied."""
+    failed: dict[str, int] = field(default_factory=dict)
+    """With `spread`, what `curriculum.focus` knows of each task."""
     successes: dict[str, str] = field(default_factory=dict)
     """The file of each task's stored success, oldest first."""
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from waa_rl.algo import schedule
+from waa_rl.algo.focus import Focus
 from waa_rl.backends.standalone.sampler import Sampler, settle
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
@@ -45,7 +46,7 @@ class RolloutDaemon:
         self.tasks = tasks
         self.sampler = Sampler(policy, inline=config.env.instant)
         self.first_query: Query | None = None
-        self.spread: dict[str, float] = {}
+        self.focus = Focus()
         self.pool = pool
         self._builder = policy.builder
 
@@ -53,7 +54,9 @@ class RolloutDaemon:
         """The task of the run's `index`-th group."""
         seed, curriculum = self.config.seed, self.config.curriculum
         if curriculum.focus:
-            return schedule.task_in_focus(self.tasks.train, self.pool, seed, index, self.spread, curriculum.revisit)
+            return schedule.task_in_focus(
+                self.tasks.train, self.pool, seed, index, self.focus, revisit=curriculum.revisit, retry=curriculum.retry
+            )
         return schedule.task_in_turn(self.tasks.train, self.pool, seed, index)
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:

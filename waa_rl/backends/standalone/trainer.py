@@ -9,8 +9,8 @@ from types import MappingProxyType
 import numpy as np
 from torch import Tensor
 
-from waa_rl.algo import schedule
 from waa_rl.algo.advantages import Floats, Rows
+from waa_rl.algo.focus import Focus
 from waa_rl.backends.standalone.gradients import Gradients
 from waa_rl.backends.standalone.loop import Loop
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
@@ -42,7 +42,7 @@ class Trainer(Loop):
         return rollout_metrics(groups)
 
     async def run(self) -> None:
-        self.daemon.spread = self.state.spread
+        self.daemon.focus = Focus(self.state.spread, self.state.failed)
         self._replay = Replay(self.daemon, self.policy, self._directory.path, self.state, self.demonstrations)
         self._groups = self.daemon.stream(self.state.step * self.config.trainer.tasks_per_step)
         async with aclosing(self._groups):
@@ -83,7 +83,7 @@ class Trainer(Loop):
         state.count(played)
         self._replay.remember(played)
         for group in groups if self.config.curriculum.focus else ():
-            schedule.note_spread(state.spread, group)
+            self.daemon.focus.note(group)
         self._advance(row | timings | {"time/update": time.monotonic() - started})
         state.watch_flat(groups, self.config.trainer)
 
