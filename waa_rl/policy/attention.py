@@ -16,28 +16,35 @@ Blocks = list[tuple[Tensor, Tensor]]
 """For each run of queries, the keys that any of them sees, and the mask over those."""
 
 
-def blocks_of(mask: Tensor) -> Blocks | None:
-    """Of an additive mask. In a long pack, most keys belong to rows that a query never sees."""
+def blocks_of(mask: Tensor, group: int) -> Blocks | None:
+    """Of an additive mask. In a long pack, most keys belong to rows that a query never sees.
+
+    `group` heads share each head of keys.
+    """
     if mask.dim() != 4 or mask.shape[2] < 2 * _BLOCK:
         return None
     parts = torch.split(mask, _BLOCK, dim=2)
     seen = [(part == 0).flatten(0, 2).any(0).nonzero()[:, 0] for part in parts]
-    return [(keys, part.index_select(3, keys)) for keys, part in zip(seen, parts, strict=True)]
+    return [(keys, part.index_select(3, keys).repeat(1, 1, group, 1)) for keys, part in zip(seen, parts, strict=True)]
+
+
+def _folded(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
+    """The heads that share keys stand in for more positions, so the keys are not copied for each."""
+    folded = query.reshape(len(query), key.shape[1], -1, query.shape[3])
+    return scaled_dot_product_attention(folded, key, value, mask, scale=scale).reshape(query.shape).transpose(1, 2)
 
 
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
     blocks: Blocks | None = options.pop("blocks", None)
-    rows, heads, length, size = query.shape
-    if length == 1:  # the heads that share keys stand in for positions, so the cache is not copied for each
-        folded = query.reshape(rows, key.shape[1], -1, size)
-        output = scaled_dot_product_attention(folded, key, value, mask, scale=options.get("scaling"))
-        return output.reshape(rows, 1, heads, size), None
+    scale = options.get("scaling")
+    if query.shape[2] == 1:
+        return _folded(query, key, value, mask, scale), None
     if blocks is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)[0], None
     outputs = [
-        sdpa_attention_forward(module, part, key.index_select(2, keys), value.index_select(2, keys), own, **options)[0]
+        _folded(part, key.index_select(2, keys), value.index_select(2, keys), own, scale)
         for part, (keys, own) in zip(torch.split(query, _BLOCK, dim=2), blocks, strict=True)
     ]
     return torch.cat(outputs, dim=1), None

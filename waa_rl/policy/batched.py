@@ -68,6 +68,7 @@ class BatchedRunner(Runner):
         self._trainable = [weight for weight in model.parameters() if weight.requires_grad]
         self._opening, self._opening_at = Opening.none(), 0
         language_model = model.model.language_model if self._qwen else model.model.text_model
+        self._group = language_model.config.num_attention_heads // language_model.config.num_key_value_heads
         attention.install(language_model)
         lora.fuse(language_model, model.lm_head)
 
@@ -145,8 +146,8 @@ class BatchedRunner(Runner):
             first, *deeper = zip(*pictures, strict=True)
             image = BaseModelOutputWithDeepstackFeatures(pooler_output=first, deepstack_features=deeper)
             mask = self._mask(batch, len(opening.ids) if opening else 0)
-            more = {"mm_encoder_outputs": {"image": image}, "blocks": attention.blocks_of(mask)}
-            more |= {"use_cache": bool(opening), "cache": opening and opening.cache(len(batch))}
+            more: dict[str, Any] = {"use_cache": bool(opening), "cache": opening and opening.cache(len(batch))}
+            more |= {"mm_encoder_outputs": {"image": image}, "blocks": attention.blocks_of(mask, self._group)}
             outputs.append(self._forward(self._tensor(ids), mask, self._tensor(positions), **more))
             offset += ids.size
         return outputs, [paths[row] for row in range(len(rows))]

@@ -63,7 +63,7 @@ class Opening:
         return layers
 
 
-class _Roomy(DynamicLayer):
+class _Roomy(DynamicLayer):  # type: ignore[misc]
     """Writes new tokens in place. The stock layer copies all the earlier ones for each."""
 
     keys: Tensor
@@ -90,6 +90,6 @@ def for_decoding(layers: Layers, places: Tensor, room: int) -> Cache:
     padded = torch.nn.functional.pad(places.clamp(min=0), (0, room))
 
     def rows(part: Tensor) -> Tensor:
-        return part.index_select(0, padded.flatten()).unflatten(0, padded.shape).transpose(1, 2)
+        return part.index_select(0, padded.flatten()).view(*padded.shape, *part.shape[1:]).transpose(1, 2)
 
     return Cache(layers=[_Roomy(rows(keys), rows(values), places.shape[1]) for keys, values in layers])
