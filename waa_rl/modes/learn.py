@@ -11,6 +11,7 @@ from waa_rl.config.schema import EXPERT, Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
+from waa_rl.imports import heavy_imports
 from waa_rl.modes.report import reported
 from waa_rl.modes.start import announce
 from waa_rl.tracking.run_directory import RunDirectory
@@ -33,7 +34,8 @@ async def learn(config: Config, directory: RunDirectory) -> float | None:
             directory.write_summary(status="running")
 
             if config.backend.name == "standalone":
-                from waa_rl.backends.standalone.launch import launch
+                with heavy_imports():
+                    from waa_rl.backends.standalone.launch import launch
 
                 return await launch(config, directory, pool, tasks)
         return await launch_engine(directory)  # which leases the desktops itself

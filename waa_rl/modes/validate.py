@@ -16,6 +16,7 @@ from waa_rl.envs.session import checked_score
 from waa_rl.episode import Fault, Observation, Task
 from waa_rl.errors import UserError
 from waa_rl.files import write_atomic, write_json
+from waa_rl.imports import heavy_imports
 from waa_rl.modes.start import announce
 from waa_rl.tracking.console import duration, say
 from waa_rl.tracking.run_directory import FORMAT, RunDirectory
@@ -104,7 +105,8 @@ class _Validation:
         return f"scored {reward:g} for {'the expert' if expert else 'one scroll'}"
 
     async def inference(self) -> str:
-        from waa_rl.backends.standalone.model_checks import ModelChecks
+        with heavy_imports():
+            from waa_rl.backends.standalone.model_checks import ModelChecks
 
         self.checks = ModelChecks(self.config, self.directory.path / "validate", self.pool, self.tasks)
         self.timings.model = self.checks.seconds
