@@ -51,7 +51,9 @@ def new_adapter(model: Any, settings: PolicyConfig) -> Any:
     return get_peft_model(model, config)
 
 
-def load_adapter(model: Any, folder: Path, settings: PolicyConfig) -> Any:
+def load_adapter(model: Any, folder: Path, settings: PolicyConfig, base: str) -> Any:
+    """`base` is the fingerprint of `model`."""
+
     def mismatch(reason: str, override: str = "") -> UserError:
         return UserError(
             f"The adapter in {folder} does not fit policy.model={settings.model}: {reason}. "
@@ -68,7 +70,7 @@ def load_adapter(model: Any, folder: Path, settings: PolicyConfig) -> Any:
     named = config.base_model_name_or_path
     if config.is_prompt_learning:
         raise UserError(f"{folder} holds virtual tokens, which cannot be used here. Use an adapter of weights.")
-    other_base = has_other_base(ours, named, fingerprint(model), settings.model)
+    other_base = has_other_base(ours, named, base, settings.model)
     try:
         with warnings.catch_warnings():
             # peft only warns when the file lacks weights for a layer, and leaves that layer untrained.

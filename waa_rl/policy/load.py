@@ -47,7 +47,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     if hardware.gradient_checkpointing:
         model.activation_checkpointing_enable()
     if adapter:
-        model = load_adapter(model, adapter, settings)
+        model = load_adapter(model, adapter, settings, base)
     elif config.mode == "eval":
         model.requires_grad_(False)
     elif not full:

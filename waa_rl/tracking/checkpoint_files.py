@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,13 @@ MANIFEST = "waa_rl.json"
 
 
 def _digest(path: Path) -> str:
+    """A start checks a checkpoint several times, and a whole model is gigabytes: an untouched file is read once."""
+    found = path.stat()
+    return _read_digest(path, (found.st_ino, found.st_size, found.st_ctime_ns))
+
+
+@lru_cache(64)
+def _read_digest(path: Path, _version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
