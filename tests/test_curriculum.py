@@ -18,6 +18,8 @@ from waa_rl.envs.sim import SimEnv
 from waa_rl.envs.sim.env import sim_task
 from waa_rl.episode import Episode, Fault, Group, Task
 from waa_rl.errors import UserError
+from waa_rl.files import write_json
+from waa_rl.tracking.checkpoint_files import _seal
 from waa_rl.tracking.episodes import read_records
 from waa_rl.tracking.successes import SuccessStore
 
@@ -83,7 +85,22 @@ def test_focus_and_replay_survive_a_resume_even_from_an_older_checkpoint(tmp_pat
     run(tmp_path / "parts", *settings, "trainer.steps=9")
     assert numbers(tmp_path / "parts") == numbers(tmp_path / "whole")
     assert sum(row["train/replayed"] for row in numbers(tmp_path / "parts")[4:]) > 0
+    whole, parts = (read(tmp_path / name / "checkpoints/step_9/waa_rl.json")["state"] for name in ("whole", "parts"))
+    assert parts["failed"] == whole["failed"] != {}
     assert len(list((tmp_path / "whole/replay").iterdir())) <= 2 * 9
+
+
+def test_a_run_from_before_retry_resumes(tmp_path):
+    settings = *FIXED, "curriculum.focus=true"
+    run(tmp_path, *settings, "trainer.steps=1")
+    config, path = tmp_path / "config.yaml", tmp_path / "checkpoints/step_1/waa_rl.json"
+    config.write_text(config.read_text().replace("  retry: true\n", ""))
+    manifest = read(path)
+    assert manifest["state"].pop("failed") and "retry" not in config.read_text()
+    write_json(path, manifest | {"seal": _seal(manifest)})
+    first = numbers(tmp_path)
+    run(tmp_path, *settings, "trainer.steps=2")
+    assert numbers(tmp_path)[:-1] == first and not list(tmp_path.glob("checkpoints/damaged*"))
 
 
 def test_the_store_is_bounded_and_outlives_a_damaged_file(tmp_path, caplog):
