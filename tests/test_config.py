@@ -70,6 +70,7 @@ def test_a_gpu_profile_changes_the_defaults_and_the_command_line_still_wins():
         (["launch=sky", "hardware.instances=[aws/p3.2xlarge]"], ["p3.2xlarge", "retired"]),
         (["env=waa", "env.ssh_options=['StrictHostKeyChecking=no']"], ["host keys are always checked"]),
         (["backend=verl", "curriculum.focus=true"], ["curriculum.focus=True", "backend=standalone"]),
+        (["curriculum.retry=true"], ["curriculum.retry=true", "curriculum.focus=true"]),
         (["env=waa", "env.restore_when=paid"], ["env.restore_command"]),
         (["policy.dialect=qwen3"], ["policy.dialect=qwen3", "qwen3_vl"]),
         (["policy.model=./nowhere"], ["policy.model=./nowhere", "no such folder"]),

@@ -78,7 +78,7 @@ def test_replay_rescues_only_failed_groups_and_never_counts(tmp_path):
 
 
 def test_focus_and_replay_survive_a_resume_even_from_an_older_checkpoint(tmp_path):
-    settings = *FIXED, *BOTH, "trainer.save_every=2", "trainer.keep_checkpoints=2"
+    settings = *FIXED, *BOTH, "curriculum.retry=true", "trainer.save_every=2", "trainer.keep_checkpoints=2"
     run(tmp_path / "whole", *settings, "trainer.steps=9")
     run(tmp_path / "parts", *settings, "trainer.steps=6")
     (tmp_path / "parts/checkpoints/step_6/waa_rl.json").write_text("{")
@@ -94,7 +94,7 @@ def test_a_run_from_before_retry_resumes(tmp_path):
     settings = *FIXED, "curriculum.focus=true"
     run(tmp_path, *settings, "trainer.steps=1")
     config, path = tmp_path / "config.yaml", tmp_path / "checkpoints/step_1/waa_rl.json"
-    config.write_text(config.read_text().replace("  retry: true\n", ""))
+    config.write_text(config.read_text().replace("  retry: false\n", ""))
     manifest = read(path)
     assert manifest["state"].pop("failed") and "retry" not in config.read_text()
     write_json(path, manifest | {"seal": _seal(manifest)})

@@ -8,6 +8,7 @@ from annotated_types import Ge, Gt, Le, MinLen
 from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.algo import Algorithm
 from waa_rl.envs import Env
+from waa_rl.errors import UserError
 from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings, Share
 
 TINY = "tiny"
@@ -109,10 +110,14 @@ class TrainerConfig(Settings):
 class CurriculumConfig(Settings):
     focus: bool = False
     revisit: Annotated[float, Gt(0), Le(1)] = 0.03
-    retry: bool = True
+    retry: bool = False
     replay: bool = False
     replay_mb: Operational[Positive] = 2000.0
     demonstrations: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.retry and not self.focus:
+            raise UserError("curriculum.retry=true works through focus. Add curriculum.focus=true.")
 
 
 @dataclass(frozen=True, kw_only=True)
