@@ -1,7 +1,7 @@
 # @package _global_
 # Held-out success against episodes, with and without GiGPO and curriculum.focus. As on Windows Agent Arena, the tasks
 # are a fixed set, most of them always or never solved, and each step is one group. The tiny model cannot do the last
-# three families at all.
+# three families at all. docs/results.md adds the variants with smaller groups, retry and replay.
 env:
   task_ids: [open_app, press, confirm, view_file, delete_file, bin_file]
   eval_task_ids: [open_app, press, confirm]
