@@ -81,7 +81,8 @@ def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, m
     torch.testing.assert_close({n: w.grad for n, w in policy.trainable().items()}, gradients, atol=2e-3, rtol=1e-3)
 
 
-def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path):
+def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr("waa_rl.policy.attention._BLOCK", 64)
     policy = load_policy(config_of("policy=smolvlm", "policy.max_new_tokens=5"), tmp_path)
     for weight in policy.trainable().values():
         weight.data.normal_(std=0.01)
@@ -123,7 +124,8 @@ def test_a_group_pays_once_for_its_screenshot_and_its_prompt(tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES[:2])
-def test_the_system_message_is_read_once_until_the_weights_change(tmp_path, family):
+def test_the_system_message_is_read_once_until_the_weights_change(tmp_path, monkeypatch, family):
+    monkeypatch.setattr("waa_rl.policy.attention._BLOCK", 16)
     policy = policy_of(family, tmp_path, "policy.describe_actions=true", "policy.max_new_tokens=4")
     first, *others = queries_for(policy)
     others.append(replace(first, observation=expert_steps(sim_task("press", 5))[0][0]))
