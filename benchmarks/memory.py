@@ -55,7 +55,7 @@ def main() -> None:
         else:
             where = stack.enter_context(serving(folder / "serve", "env.width=1920", "env.height=1080", vms=4))
             small = "env.max_steps=6", "env.settle_seconds=0", "record.max_mb=2", "trainer.eval_episodes=0"
-            watch(folder / "run", 15, "env=waa", where, *small, *arguments.overrides)
+            watch(folder / "run", 60, "env=waa", where, *small, *arguments.overrides)
 
 
 if __name__ == "__main__":
