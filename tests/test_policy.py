@@ -93,7 +93,8 @@ def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path, mo
     weights = list(policy.trainable().values())
     gradient, wanted_gradient = torch.autograd.grad(ours.sum(), weights), 0
     policy.base.model.text_model.config._attn_implementation = "sdpa"
-    assert len([vars(layer).pop("forward") for layer in policy.model.modules() if "forward" in vars(layer)]) > 200
+    fused = [vars(layer).pop("forward") for layer in policy.model.modules() if "forward" in vars(layer)]
+    assert len(fused) == 30 * 7
     for row, (query, reply) in enumerate(zip(queries, replies, strict=True)):
         wanted = stock_logprobs(policy.model, policy, query, reply.token_ids, 1.5)
         wanted_gradient += torch.cat([part.flatten() for part in torch.autograd.grad(wanted.sum(), weights)])

@@ -63,7 +63,7 @@ class BatchedRunner(Runner):
     def __init__(self, model: Any, processor: Any, budget: int, cache_bytes: int) -> None:
         super().__init__(model, processor, budget)
         self._qwen = model.config.model_type in QWEN_TYPES
-        self.vision = Vision(model, processor.image_processor, cache_bytes)
+        self.vision = Vision(model, processor.image_processor, cache_bytes, qwen=self._qwen)
         self._tokens: LRUCache[Prompt, _Tokens] = LRUCache(1024)
         self._trainable = [weight for weight in model.parameters() if weight.requires_grad]
         self._opening, self._opening_at = Opening.none(), 0

@@ -14,9 +14,9 @@ _BATCH_PIXELS = 2**19
 
 
 class Vision:
-    def __init__(self, model: Any, image_processor: Any, cache_bytes: int) -> None:
+    def __init__(self, model: Any, image_processor: Any, cache_bytes: int, *, qwen: bool) -> None:
         self._model, self._image_processor, inner = model, image_processor, model.model
-        self._qwen = hasattr(inner, "visual")
+        self._qwen = qwen
         tower = [inner.visual] if self._qwen else [inner.vision_model, inner.connector]
         self._learns = any(p.requires_grad for part in tower for p in part.parameters())
         self._cache: LRUCache[Hashable, Tensor] = LRUCache(cache_bytes, lambda features: features.nbytes)
