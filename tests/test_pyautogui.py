@@ -110,6 +110,30 @@ def test_text_arrives_as_it_was_written(window, text):
     assert (reply["error"], reply["text"]) == (None, text)
 
 
+def with_copy(replacement, action):
+    """The action's command, in a guest whose `pyperclip.copy` is `replacement`. The clipboard holds other text."""
+    return "\n".join(
+        [
+            "import threading, time, pyperclip",
+            "pyperclip.copy('earlier')",
+            "while pyperclip.paste() != 'earlier': time.sleep(0.01)",
+            f"real, pyperclip.copy = pyperclip.copy, {replacement}",
+            f"try: exec({command(action, SIZE, SIZE)!r}, {{}})",
+            "finally: pyperclip.copy = real",
+        ]
+    )
+
+
+def test_a_paste_waits_for_a_slow_clipboard(window):
+    reply = window(with_copy("lambda text: threading.Timer(0.5, real, [text]).start()", a.Type("é\nü")))
+    assert (reply["error"], reply["text"]) == (None, "é\nü")
+
+
+def test_a_clipboard_that_never_changes_is_an_error_and_nothing_is_pasted(window):
+    reply = window(with_copy("lambda text: None", a.Type("é")))
+    assert "the clipboard did not take the text" in reply["error"] and reply["text"] == ""
+
+
 def test_pyautogui_knows_every_key_that_we_accept(window):
     assert window(f"import pyautogui; assert {set(KEY_NAMES)!r} <= set(pyautogui.KEY_NAMES)")["error"] is None
 
@@ -119,7 +143,8 @@ def test_model_text_only_ever_enters_a_command_as_a_literal(text):
     source = command(a.Type(text), SIZE, SIZE)
     calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
     names = [ast.unparse(call.func) for call in calls]
-    assert source.isascii() and set(names) <= {"pyautogui.write", "pyperclip.copy", "pyautogui.hotkey", "time.sleep"}
+    waiting = {"range", "pyperclip.paste", "time.sleep", "RuntimeError"}
+    assert source.isascii() and set(names) <= {"pyautogui.write", "pyperclip.copy", "pyautogui.hotkey", *waiting}
     assert (
         "".join(call.args[0].value for call, name in zip(calls, names, strict=True) if name[-4:] in ("rite", "copy"))
         == text

@@ -12,6 +12,8 @@ from PIL import Image
 from sim_expert import expert_steps
 from support import DATA, cli, needs_data, numbers, read, run
 
+from waa_rl.actions.types import Type
+from waa_rl.envs.serve.interpreter import Interpreter
 from waa_rl.envs.sim.env import Screen, sim_task
 from waa_rl.envs.sim.families import FAMILIES, problem
 from waa_rl.envs.waa.commands import command
@@ -69,6 +71,7 @@ def test_the_guest_keeps_the_real_ones_traps(servers):
         "import pathlib; pathlib.Path({path!r}).touch()",
         "import pyautogui; pyautogui.write(open({path!r}, 'w').name)",
         "import pyautogui; pyautogui.click(x=open({path!r}, 'w').fileno(), y=1)",
+        "import pyperclip\nfor _ in range(100): open({path!r}, 'w')",
     ],
 )
 def test_commands_are_parsed_and_never_executed(servers, tmp_path, source):
@@ -96,6 +99,14 @@ def test_the_served_desktop_is_the_embedded_one(servers, family):
             "reason": "Score: 1.00",
         }
         assert scorer.post("/evaluate", json=task | final).status_code == 409
+
+
+def test_text_that_is_not_ascii_is_pasted_into_the_served_desktop():
+    typed = []
+    screen = Screen(problem("write_note", 0), (128, 128))
+    screen.apply = typed.append
+    Interpreter(screen).run(command(Type("café\nплюс"), (128, 128), (128, 128)))
+    assert typed == [Type("café"), Type("\n"), Type("плюс")]
 
 
 def test_a_port_in_use_is_named(tmp_path):

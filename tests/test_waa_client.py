@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 import socket
 import threading
 import time
@@ -226,6 +227,15 @@ def test_an_action_is_never_repeated(vm, reply):
     )
     assert fault_on(vm, request_timeout=0.4).frame is not None
     assert sum("click" in str(request.body) for request in vm.requests) == 1
+
+
+def test_the_time_limit_of_an_action_allows_for_its_pastes(vm):
+    def as_slow_as_a_real_guest(real):
+        time.sleep(sum(map(float, re.findall(r"^time.sleep\((.*)\)$", vm.requests[-1].body["command"], re.MULTILINE))))
+        return real()
+
+    vm.guest["/execute_windows"] = as_slow_as_a_real_guest
+    assert episode_on(vm, r'TYPE(text="é\nü\nñ")', *solution("press-3"), request_timeout=1.5, max_steps=6).reward == 1
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from waa_rl.actions import types as a
 from waa_rl.actions.keys import KEY_NAMES
 from waa_rl.envs.sim.env import Screen
 from waa_rl.envs.sim.render import to_world
-from waa_rl.envs.waa.commands import WHEEL_UNITS_PER_NOTCH
+from waa_rl.envs.waa.commands import WHEEL_UNITS_PER_NOTCH, await_clipboard
 
 _MODULES = ("pyautogui", "pyperclip", "time")
 _FAIL_SAFE = "PyAutoGUI fail-safe triggered from mouse moving to a corner of the screen."
@@ -73,6 +73,8 @@ class Interpreter:
                     raise CommandError(_FAIL_SAFE)
                 named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
                 self._calls[f"{module}.{name}"](*map(ast.literal_eval, args), **named)
+            case ast.For() if ast.dump(statement) == ast.dump(ast.parse(await_clipboard(self._clipboard)).body[0]):
+                need("pyperclip")  # this clipboard changes at once, so there is nothing to wait for
             case _:
                 raise CommandError(f"the embedded desktop takes only pyautogui input calls (line {statement.lineno})")
 

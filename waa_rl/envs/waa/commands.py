@@ -5,7 +5,8 @@ import re
 from waa_rl.actions import types as a
 
 WHEEL_UNITS_PER_NOTCH = 120  # on Windows pyautogui scrolls in raw wheel units
-SECONDS_PER_KEY = 0.01
+_SECONDS_PER_KEY = 0.01
+_SECONDS_PER_PASTE = 0.8  # lets the program read the clipboard before the next piece replaces it
 
 LOCK_SCREEN_QUERY = ["tasklist", "/NH", "/FI", "IMAGENAME eq LogonUI.exe"]
 TITLE_QUERY = ["python", "-c", "import json, pygetwindow; print(json.dumps(pygetwindow.getActiveWindowTitle()))"]
@@ -53,15 +54,36 @@ def command(action: a.Action, screenshot: a.Size, desktop: a.Size) -> str:
     return "\n".join([*_PRELUDE, *lines])
 
 
+def typing_seconds(text: str) -> float:
+    """A generous limit on the time that typing `text` adds to a command."""
+    return 5 * sum(len(piece) * _SECONDS_PER_KEY if piece.isascii() else _SECONDS_PER_PASTE for piece in _pieces(text))
+
+
+def await_clipboard(text: str) -> str:
+    """A copy can return before the clipboard has changed, and a paste would then type what it held before."""
+    return (
+        "for _ in range(100):\n"
+        f"    if pyperclip.paste() == {text!a}: break\n"
+        "    time.sleep(0.05)\n"
+        "else: raise RuntimeError('the clipboard did not take the text')"
+    )
+
+
+def _pieces(text: str) -> list[str]:
+    """Newlines and tabs stand apart from what is pasted, as they must arrive as keys."""
+    return [text] if text.isascii() else list(filter(None, re.split(r"([\n\t]+)", text)))
+
+
 def _typing(text: str) -> list[str]:
     """pyautogui silently drops what is not ASCII, so a piece with any of that is pasted.
 
     The literals are pure ASCII because the guest prints each command to a console that may not be UTF-8.
     """
     lines = [] if text.isascii() else ["import pyperclip"]
-    for piece in [text] if text.isascii() else filter(None, re.split(r"([\n\t]+)", text)):
+    for piece in _pieces(text):
         if piece.isascii():
-            lines.append(f"pyautogui.write({piece!a}, interval={SECONDS_PER_KEY})")
-        else:  # the pause lets the program read the clipboard before the next piece replaces it
-            lines += [f"pyperclip.copy({piece!a})", "pyautogui.hotkey('ctrl', 'v')", "time.sleep(0.8)"]
+            lines.append(f"pyautogui.write({piece!a}, interval={_SECONDS_PER_KEY})")
+        else:
+            lines += [f"pyperclip.copy({piece!a})", await_clipboard(piece)]
+            lines += ["pyautogui.hotkey('ctrl', 'v')", f"time.sleep({_SECONDS_PER_PASTE})"]
     return lines

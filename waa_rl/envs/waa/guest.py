@@ -82,7 +82,7 @@ class Guest:
         return self._sizes[screenshot]
 
     async def perform(self, action: a.Action, screenshot: a.Size) -> None:
-        typing = len(action.text) * 5 * commands.SECONDS_PER_KEY if isinstance(action, a.Type) else 0
+        typing = commands.typing_seconds(action.text) if isinstance(action, a.Type) else 0
         await self._execute(commands.command(action, screenshot, await self.desktop_size(screenshot)), typing)
         if points := a.points_of(action):
             self.pointer = commands.off_corners(points[-1], screenshot)
