@@ -1,6 +1,6 @@
 # Defaults are in the dataclasses (waa_rl/config/schema.py); these files hold the differences.
 # Order matters: a hardware profile may replace env and policy, a backend turns off what it lacks, and an experiment
-# may replace anything.
+# may replace anything but a technique.
 defaults:
   - dataclass_defaults
   - _self_
@@ -11,6 +11,7 @@ defaults:
   - backend: standalone
   - launch: local
   - experiments: null
+  - technique: null
   - override hydra/help: waa_rl
   - override hydra/job_logging: none
 
