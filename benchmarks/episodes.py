@@ -1,7 +1,7 @@
 """Episodes until held-out success first reaches a mark, for each variant of some sweeps.
 
-python main.py experiments=fewer_episodes hydra.sweep.dir=outputs/fewer
-python benchmarks/episodes.py outputs/fewer
+python main.py experiments=techniques hydra.sweep.dir=outputs/techniques
+python benchmarks/episodes.py outputs/techniques
 """
 
 import argparse

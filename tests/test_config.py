@@ -31,9 +31,26 @@ def test_every_shipped_combination_composes(hardware):
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_experiment_composes_and_takes_effect(path):
     values = as_values(config_of(f"experiments={path.stem}"))
-    for key, value in yaml.safe_load(path.read_text())["trainer"].items():
+    written = yaml.safe_load(path.read_text())
+    if "trainer" not in written:
+        written = yaml.safe_load(path.with_stem(written["defaults"][0]).read_text())
+    for key, value in written["trainer"].items():
         choice = re.fullmatch(r"\$\{if_sft:.*,(.*)\}", str(value))
         assert values["trainer"][key] == (float(choice[1]) if choice else value)
+
+
+@pytest.mark.parametrize(
+    ("techniques", "keys"),
+    [
+        ("[grpo,replay]", "algo=grpo curriculum.replay=true"),
+        ("[grpo,small_groups]", "algo=grpo algo.group_size=4 trainer.tasks_per_step=2"),
+        ("[gigpo,focus,retry]", "algo=gigpo curriculum.focus=true curriculum.retry=true"),
+        ("[focus,small_groups]", "curriculum.focus=true algo.group_size=4 trainer.tasks_per_step=2"),
+    ],
+)
+def test_techniques_set_their_own_keys_over_an_experiments_and_no_others(techniques, keys):
+    named = config_of("experiments=techniques", f"technique={techniques}")
+    assert named == config_of("experiments=fixed_tasks", *keys.split()) != config_of("experiments=fixed_tasks")
 
 
 def test_a_gpu_profile_changes_the_defaults_and_the_command_line_still_wins():

@@ -95,7 +95,8 @@ def explain_unknown_key(key: str, value: object) -> str:
         return f"{key}={value}: only {choices} has this setting. Add {choices}, or leave it out."
     if key.startswith(("policy.image_processor.", "hydra.")):
         return f"{key}={value}: there is no such key yet. To add it, write +{key}={value}."
-    known = [*keys_of(Config), *owners, "experiments", *(field.name for field in dataclasses.fields(Config))]
+    groups = "experiments", "technique", *(field.name for field in dataclasses.fields(Config))
+    known = [*keys_of(Config), *owners, *groups]
     elsewhere = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
     hint = f" Did you mean {elsewhere[0]}?" if elsewhere else suggest(key, known)
     return f"{key}={value}: there is no such setting.{hint} `--cfg job` lists them all."
