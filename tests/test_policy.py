@@ -12,6 +12,7 @@ from support import config_of
 from waa_rl.actions import Wait
 from waa_rl.envs.sim.env import sim_task
 from waa_rl.errors import UserError
+from waa_rl.policy.linear import project
 from waa_rl.policy.load import load_policy
 from waa_rl.policy.runner import Query
 
@@ -101,6 +102,16 @@ def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path, mo
         torch.testing.assert_close(ours[row, : len(wanted)], wanted, atol=1e-3, rtol=0)
         torch.testing.assert_close(torch.tensor(reply.logprobs), wanted, atol=1e-3, rtol=0)
     assert (torch.cat([part.flatten() for part in gradient]) - wanted_gradient).norm() < 1e-3 * wanted_gradient.norm()
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("count", [1, 8, 17])
+def test_a_large_layer_gives_the_same_values_and_gradients_on_few_rows(count, bias):
+    layer, rows = torch.nn.Linear(256, 320, bias), torch.randn(count, 256, requires_grad=True)
+    ours, wanted, slope = project(layer, rows), layer(rows), torch.randn(count, 320)
+    torch.testing.assert_close(ours, wanted)
+    gradients = [torch.autograd.grad(result, [rows, *layer.parameters()], slope) for result in (ours, wanted)]
+    torch.testing.assert_close(*gradients)
 
 
 def work_done(policy):

@@ -16,6 +16,7 @@ from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDe
 from waa_rl.actions.prompt import Prompt
 from waa_rl.policy import attention, lora
 from waa_rl.policy.kv_cache import Opening, for_decoding
+from waa_rl.policy.linear import project
 from waa_rl.policy.packing import Ints, Pack, of_like_length, pack
 from waa_rl.policy.runner import Choose, Query, Runner
 from waa_rl.policy.vision import Vision
@@ -175,8 +176,7 @@ class BatchedRunner(Runner):
         return self._states(outputs, np.concatenate(places))
 
     def logits(self, states: Tensor) -> Tensor:
-        logits: Tensor = self.model.lm_head(states)
-        return logits
+        return project(self.model.lm_head, states)
 
     def _kept_opening(self) -> Opening:
         changes = sum(weight._version for weight in self._trainable)  # torch counts each write in place
@@ -216,4 +216,5 @@ class BatchedRunner(Runner):
             if kept.tolist() != list(range(len(mask))):
                 cache.batch_select_indices(kept)
             mask, position = torch.cat([mask[kept], torch.ones_like(tokens)], dim=1), position[kept] + 1
-            states = self._forward(tokens, mask, position, use_cache=True, cache=cache).last_hidden_state[:, -1]
+            with torch.inference_mode():  # not the prefill, whose features training reads again
+                states = self._forward(tokens, mask, position, use_cache=True, cache=cache).last_hidden_state[:, -1]

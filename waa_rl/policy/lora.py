@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from torch.nn.functional import linear
 
+from waa_rl.policy.linear import project
+
 
 def _is_plain(layer: Any) -> bool:
     if type(layer) is not LoraLinear or type(layer.base_layer) is not Linear or layer.lora_variant:
@@ -18,7 +20,7 @@ def _is_plain(layer: Any) -> bool:
 def _forward(base: Linear, down: Tensor, up: Tensor, scaling: float, inputs: Tensor) -> Tensor:
     """peft makes three more tensors of the output's size. Dropout is never on."""
     rows = inputs.flatten(0, -2)
-    result = linear(rows, base.weight, base.bias)
+    result = project(base, rows)
     result.addmm_(linear(rows, down.to(rows.dtype)), up.to(result.dtype).T, alpha=scaling)
     return result.view(*inputs.shape[:-1], -1)
 

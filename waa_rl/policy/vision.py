@@ -10,7 +10,7 @@ from torch import Tensor
 
 from waa_rl.policy.runner import Query
 
-_BATCH_PIXELS = 2**19
+_BATCH_PIXELS = 2**18
 
 
 class Vision:
