@@ -29,7 +29,7 @@ def main() -> None:
         rows = [row for run, n in zip(runs, needed, strict=True) for row in run.rows[1:] if (row["episodes"] or 0) <= n]
         replayed, flat = (sum(row[key] or 0 for row in rows) for key in ("train/replayed", "train/flat_groups"))
         middle, least, most = (f"{pick(needed):,.0f}".replace("inf", "never") for pick in (median, min, max))
-        shares = f"{replayed / len(rows):.1%} | {flat / len(rows):.0%}"
+        shares = f"{replayed / len(rows):.1%} | {flat / len(rows):.0%}" if rows else "n/a | n/a"
         print(f"| {label} | {len(runs)} | {middle} | {least} to {most} | {shares} |")
 
 
