@@ -1,7 +1,8 @@
-"""A prompt as a model's chat template writes it."""
+"""Prompts as a model's chat template writes them, and demonstrated replies as its tokens."""
 
 from typing import Any
 
+from waa_rl.actions.messages import BOXED_POINT
 from waa_rl.actions.prompt import Prompt
 
 
@@ -10,10 +11,22 @@ class ChatTemplate:
         self._processor = processor
         added = processor.tokenizer.added_tokens_decoder.values()
         self._control_tokens = [token.content for token in added if token.special]
-        self._options = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+        self._can_think = "enable_thinking" in str(processor.chat_template)
 
     def text(self, prompt: Prompt) -> str:
-        """With thinking mode off."""
         messages = prompt.messages(self._control_tokens)
-        write = self._processor.apply_chat_template
-        return str(write(messages, tokenize=False, add_generation_prompt=True, **self._options))
+        options = {"enable_thinking": prompt.thinking} if self._can_think else {}
+        text = str(self._processor.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options))
+        if prompt.thinking and not text.rstrip().endswith("<think>"):
+            text += "<think>\n"
+        return text + prompt.prefill
+
+    def tokens(self, reply: str) -> list[int]:
+        """Control tokens in it stay text, but for those around a point."""
+        return [
+            token
+            for number, piece in enumerate(BOXED_POINT.split(reply))
+            for token in self._processor.tokenizer(
+                piece, add_special_tokens=False, split_special_tokens=number % 2 == 0
+            )["input_ids"]
+        ]

@@ -2,17 +2,21 @@
 
 import string
 
+MODIFIERS = ("ctrl", "alt", "shift", "win")
 KEY_NAMES = frozenset(
     [
         *string.ascii_lowercase,
         *string.digits,
         *string.punctuation,
         *(f"f{number}" for number in range(1, 25)),
-        *("ctrl", "alt", "shift", "win", "apps"),
-        *("enter", "tab", "space", "esc", "backspace", "delete", "insert"),
+        *MODIFIERS,
+        *("enter", "tab", "space", "esc", "backspace", "delete", "insert", "apps"),
         *("up", "down", "left", "right", "home", "end", "pageup", "pagedown"),
         *("capslock", "numlock", "scrolllock", "printscreen", "pause"),
         *("volumeup", "volumedown", "volumemute", "playpause", "nexttrack", "prevtrack"),
+        *(f"num{digit}" for digit in string.digits),
+        *("add", "subtract", "multiply", "divide", "decimal"),
+        *(f"browser{button}" for button in ("back", "forward", "refresh", "home", "search", "stop", "favorites")),
     ]
 )
 
@@ -22,10 +26,11 @@ _ALIASES = {
     **dict.fromkeys(("option", "altleft", "altright"), "alt"),
     **dict.fromkeys(("shiftleft", "shiftright"), "shift"),
     **dict.fromkeys(("menu", "contextmenu"), "apps"),
-    **dict.fromkeys(("prtsc", "prtscr", "print"), "printscreen"),
+    **dict.fromkeys(("prtsc", "prtscr", "prntscrn", "print"), "printscreen"),
     **dict.fromkeys(("spacebar", " "), "space"),
     **{f"arrow{side}": side for side in ("up", "down", "left", "right")},
-    "return": "enter",
+    **dict.fromkeys(("return", "\n"), "enter"),
+    "\t": "tab",
     "escape": "esc",
     "del": "delete",
     "ins": "insert",
@@ -33,6 +38,11 @@ _ALIASES = {
     "pgdn": "pagedown",
     "plus": "+",
     "minus": "-",
+    "equal": "=",
+    "comma": ",",
+    "period": ".",
+    "slash": "/",
+    "backslash": "\\",
 }
 
 

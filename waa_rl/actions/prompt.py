@@ -2,38 +2,89 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from PIL import Image
 
 from waa_rl.actions.dialects import DIALECTS, Frame
-from waa_rl.actions.types import Action, Point, Size, points_of
+from waa_rl.actions.layouts import LAYOUTS, Recalled, reasoning_of
+from waa_rl.actions.messages import Message
+from waa_rl.actions.types import Action, InvalidAction, Point, Size, points_of
+
+TASK_SLOTS = ("instruction", "user_task", "task")
+SLOTS = (*TASK_SLOTS, "width", "height")
+"""What a user's system text may name in braces."""
+
+NO_REASON_GIVEN = "I take the next step of the task."
+"""Stands where a format needs reasoning and a demonstration has none. It gives nothing of the action away."""
+
+SUMMARY_LENGTH = 240
+"""In bytes, which bound tokens in any script."""
+
+_INVALID = "(not a valid action; nothing happened)"
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """The text that goes with one screenshot, and the size at which that screenshot is shown."""
+    """A chat that ends with the current screenshot, which is shown at `image_size` between `user` and `after`."""
 
     system: str
     user: str
     image_size: Size
     blank: bool = False
+    after: str = ""
+    history: tuple[Message, ...] = ()
+    """The messages between the system's and the last."""
+    thinking: bool = False
+    """Whether the reply begins inside a <think> block."""
+    prefill: str = ""
+    """The start of a demonstrated reply, which is shown and not taught."""
 
-    def messages(self, control_tokens: Iterable[str] = ()) -> list[dict[str, Any]]:
-        """Chat messages. A control token inside task or model text is split by a zero-width space."""
-        user = self.user
-        if pattern := "|".join(re.escape(token) for token in control_tokens if token[1:] and token in user):
-            user = re.sub(f"(?=(?:{pattern}))(.)", "\\1\u200b", user)
-        system = [{"role": "system", "content": [{"type": "text", "text": self.system}]}]
-        content = [{"type": "text", "text": user}, {"type": "image"}]
-        return [*(system if self.system else []), {"role": "user", "content": content}]
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Prompt":
+        """From its fields as JSON gives them back."""
+        history = (Message(**m | {"image": m["image"] and tuple(m["image"])}) for m in record.get("history", ()))
+        return cls(**{**record, "image_size": tuple(record["image_size"]), "history": tuple(history)})
 
-    def picture(self, screenshot: Image.Image) -> Image.Image:
+    @property
+    def chat(self) -> tuple[Message, ...]:
+        return *self.history, Message("user", self.user, self.image_size, self.after)
+
+    @property
+    def image_sizes(self) -> list[Size]:
+        """Oldest first."""
+        return [message.image for message in self.chat if message.image]
+
+    def messages(self, control_tokens: Collection[str] = ()) -> list[dict[str, Any]]:
+        """For a chat template. A control token inside task or model text is split by a zero-width space."""
+        system = [Message("system", self.system)] if self.system else []
+        return [message.as_dict(control_tokens) for message in (*system, *self.chat)]
+
+    def transcript(self) -> str:
+        """For a reader: all but the system text."""
+        if not (self.history or self.after):
+            return self.user
+        return "\n".join(f"[{message.role}] {message.written('<screenshot>')}" for message in self.chat)
+
+    def picture(self, screenshot: Image.Image, size: Size | None = None) -> Image.Image:
         if self.blank:
-            return Image.new("RGB", self.image_size)
-        return screenshot.resize(self.image_size, Image.Resampling.BICUBIC)
+            return Image.new("RGB", size or self.image_size)
+        return screenshot.resize(size or self.image_size, Image.Resampling.BICUBIC)
+
+
+@dataclass(frozen=True)
+class Step:
+    """An earlier turn of the episode."""
+
+    action: Action | None
+    """None for an invalid turn."""
+    screen: Size
+    reasoning: str = ""
+    reply: str | None = None
+    """None if another acted, so that it must be put in this model's words."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +94,32 @@ class PromptBuilder:
     dialect: str
     max_pixels: int
     pixel_multiple: int
-    history: int
+    history: int | None
     describe_actions: bool
     blank_screen: bool = False
+    prompt: str = "plain"
+    screenshots: int = 1
+    system_prompt: str | None = None
+
+    @property
+    def native(self) -> bool:
+        return self.prompt == "native"
+
+    @property
+    def most_screens(self) -> int:
+        return self.screenshots if self.native else 1
+
+    @property
+    def most_steps(self) -> int:
+        """That a prompt recalls."""
+        usual = 100 if self.native else 5
+        return max(usual if self.history is None else self.history, self.most_screens - 1)
+
+    @property
+    def screen_first(self) -> bool:
+        """Whether first turns with different tasks are alike up to the end of their screenshot."""
+        one, other = (replace(self.build(task, [], (64, 64)), after="") for task in "ab")
+        return one == other
 
     def frame(self, screen: Size, pointer: Point | None = None) -> Frame:
         return Frame(screen, self._shown_size(screen), pointer)
@@ -60,26 +134,69 @@ class PromptBuilder:
             columns, rows = (min(max(1, int(length / shrink / unit)), budget) for length in screen)
         return columns * unit, rows * unit
 
-    def build(self, instruction: str, past: Sequence[Action | None], screen: Size) -> Prompt:
-        """`past` holds the episode's actions so far, with None for an invalid turn."""
+    def build(self, instruction: str, past: Sequence[Step | Action | None], screen: Size) -> Prompt:
+        """`past` is the episode so far. The prompt shows the screens of its last steps, and then the current one."""
         frame = self.frame(screen)
-        lines = [f"Task: {instruction}"]
-        if self.history and past:
-            lines.append("Your recent actions:")
-            for number, action in list(enumerate(past, 1))[-self.history :]:
-                lines.append(f"{number}. {self._recall(action, frame)}")
-        system = DIALECTS[self.dialect].describe(frame) if self.describe_actions else ""
-        return Prompt(system, "\n".join(lines) + "\n", frame.shown, self.blank_screen)
+        steps = [one if isinstance(one, Step) else Step(one, screen) for one in past]
+        recalled = list(enumerate(steps, 1))[max(0, len(steps) - self.most_steps) :]
+        rules = self._rules(instruction, frame)
+        if not self.native:
+            lines = [f"Task: {instruction}", *(["Your recent actions:"] if recalled else [])]
+            lines += [f"{number}. {self._recall(step.action, frame)}" for number, step in recalled]
+            return Prompt(rules, "\n".join(lines) + "\n", frame.shown, self.blank_screen)
+        layout, first_shown = LAYOUTS[self.dialect], len(steps) + 2 - self.screenshots
+        told = any(f"{{{slot}}}" in (self.system_prompt or "") for slot in TASK_SLOTS)
+        earlier = [self._recalled(number, step, shown=number >= first_shown) for number, step in recalled]
+        system, (*history, last) = layout.chat(rules, "" if told else instruction, earlier, frame.shown)
+        return Prompt(system, last.text, frame.shown, self.blank_screen, last.after, tuple(history), layout.thinking)
+
+    def _rules(self, instruction: str, frame: Frame) -> str:
+        dialect = DIALECTS[self.dialect]
+        if self.system_prompt is not None:
+            width, height = map(str, dialect.space.extent(frame))
+            values = dict.fromkeys(TASK_SLOTS, instruction) | {"width": width, "height": height}
+            return re.sub(r"\{(\w+)\}", lambda slot: values.get(slot[1], slot[0]), self.system_prompt)
+        if not self.describe_actions:
+            return ""
+        return LAYOUTS[self.dialect].rules(dialect, frame) if self.native else dialect.describe(frame)
+
+    def _recalled(self, number: int, step: Step, *, shown: bool) -> Recalled:
+        frame, reply = self.frame(step.screen), step.reply
+        if reply is None:
+            reply = "".join(self.demonstrated(step.action, step.screen, step.reasoning)) if step.action else _INVALID
+        said = " ".join(reasoning_of(reply).split()) if step.action else ""
+        summary = said if said not in ("", NO_REASON_GIVEN) else self._recall(step.action, frame)
+        if len(encoded := summary.encode(errors="replace")) > SUMMARY_LENGTH:
+            summary = encoded[:SUMMARY_LENGTH].decode(errors="ignore") + "..."
+        return Recalled(number, LAYOUTS[self.dialect].as_history(reply), summary, frame.shown if shown else None)
 
     def _recall(self, action: Action | None, frame: Frame) -> str:
         if action is None:
-            return "(not a valid action; nothing happened)"
+            return _INVALID
         if any(x >= frame.screen[0] or y >= frame.screen[1] for x, y in points_of(action)):
             return "(an action from before the screen changed size)"
-        return DIALECTS[self.dialect].render(action, frame).replace("\n", "")
+        return DIALECTS[self.dialect].recall(action, frame)
 
     def parse(self, reply: str, screen: Size, pointer: Point | None = None) -> Action:
         return DIALECTS[self.dialect].parse(reply, self.frame(screen, pointer))
 
     def render(self, action: Action, screen: Size) -> str:
         return DIALECTS[self.dialect].render(action, self.frame(screen))
+
+    def demonstrated(self, action: Action, screen: Size, reasoning: str = "") -> tuple[str, str]:
+        """Another's step as this model's reply, in two parts: what is only shown, and what is taught.
+
+        Teaching a bare action would train a reasoning model out of its format, and teaching a stock sentence would
+        train it to say nothing else. So where there is no reasoning, a stock sentence is shown.
+        """
+        call, layout = self.render(action, screen), LAYOUTS[self.dialect]
+        if not self.native:
+            return "", call
+        reply = layout.reply(reasoning.strip(), call)
+        with suppress(InvalidAction):  # reasoning that quotes a call may change what the reply means
+            if reasoning.strip() and self.parse(reply, screen) == self.parse(call, screen):
+                return "", reply
+        if not layout.always_reasons:
+            return "", call
+        opening = layout.reply(NO_REASON_GIVEN, "")
+        return opening, layout.reply(NO_REASON_GIVEN, call).removeprefix(opening)

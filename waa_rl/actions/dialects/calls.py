@@ -1,22 +1,24 @@
 """`CLICK(x=0.5, y=0.3)` and its family."""
 
-from typing import assert_never, cast
+from typing import cast
 
 from waa_rl.actions import types as a
-from waa_rl.actions.dialects.base import Dialect, Frame
-from waa_rl.actions.dialects.syntax import (
-    Arguments,
-    find_calls,
-    quote,
-    refuse_leftovers,
-    take_count,
-    take_text,
-)
+from waa_rl.actions.dialects.base import Dialect, Frame, only
+from waa_rl.actions.dialects.syntax import Arguments, Call, find_calls, quote, refuse_leftovers, take_count, take_text
 from waa_rl.actions.keys import split_chord
 
-_CLICKS = {"click": a.Click, "double_click": a.DoubleClick, "right_click": a.RightClick}
-_BARE = {"wait": a.Wait, "done": a.Done, "fail": a.Fail}
-_NAMES = {kind: name.upper() for name, kind in (_CLICKS | _BARE).items()}
+_AT_POINT = {
+    "click": a.Click,
+    "double_click": a.DoubleClick,
+    "triple_click": a.TripleClick,
+    "right_click": a.RightClick,
+    "middle_click": a.MiddleClick,
+    "move": a.Move,
+    "mouse_down": a.MouseDown,
+    "mouse_up": a.MouseUp,
+}
+_OF_KEYS = {"key": a.Key, "key_down": a.KeyDown, "key_up": a.KeyUp}
+_NAMES = "|".join([*_AT_POINT, *_OF_KEYS, "drag|scroll|type|wait|done|fail"])
 
 _DESCRIPTION = """\
 You operate a desktop computer. Reply with exactly one action, on a line of its own, like these:
@@ -30,54 +32,75 @@ KEY(key="ctrl+s")
 WAIT()
 DONE()
 FAIL()
-DONE ends a finished task, FAIL an impossible one. """
+{}DONE ends a finished task, FAIL an impossible one. """
+_MORE = """\
+TRIPLE_CLICK(x=0.52, y=0.31)
+MIDDLE_CLICK(x=0.52, y=0.31)
+MOVE(x=0.52, y=0.31)
+"""
 
 
 class Calls(Dialect):
-    def describe(self, frame: Frame) -> str:
-        return _DESCRIPTION + self.space.describe(frame)
+    def describe(self, frame: Frame, *, complete: bool = False) -> str:
+        return _DESCRIPTION.format(_MORE if complete else "") + self.space.describe(frame)
 
-    def _find(self, reply: str, frame: Frame) -> list[a.Action]:
-        actions = []
-        for name, arguments in find_calls(reply, "|".join([*_CLICKS, *_BARE, "drag|scroll|type|key"])):
-            actions.append(self._build(name, arguments, frame))
-            refuse_leftovers(name, arguments)
-        return actions
+    def _read(self, reply: str, frame: Frame) -> a.Action:
+        return only([self._action(call, frame) for call in find_calls(reply, _NAMES)], restated=True)
+
+    def _action(self, call: Call, frame: Frame) -> a.Action:
+        if call.calls:
+            action: a.Action = a.Sequence(tuple(self._action(inner, frame) for inner in call.calls))
+        else:
+            action = self._build(call.name, call.arguments, frame)
+        refuse_leftovers(call.name, call.arguments)
+        return action
 
     def _build(self, name: str, arguments: Arguments, frame: Frame) -> a.Action:
         def point(prefix: str = "") -> a.Point:
             return self.space.read(arguments.pop(f"{prefix}x", None), arguments.pop(f"{prefix}y", None), frame)
 
-        if name in _CLICKS:
-            return cast(a.Action, _CLICKS[name](*point()))
-        if name == "drag":
-            return a.Drag(*point(), *point("end_"))
-        if name == "scroll":
-            direction = cast(a.Direction, take_text(arguments, "direction").lower())
-            return a.Scroll(*point(), direction, take_count(arguments, "notches", a.DEFAULT_NOTCHES))
-        if name == "type":
-            return a.Type(take_text(arguments, "text"))
-        if name == "key":
-            return a.Key(split_chord(take_text(arguments, "key")))
-        return cast(a.Action, _BARE[name]())
+        match name:
+            case _ if name in _AT_POINT:
+                return cast(a.Action, _AT_POINT[name](*point()))
+            case _ if name in _OF_KEYS:
+                return cast(a.Action, _OF_KEYS[name](split_chord(take_text(arguments, "key"))))
+            case "drag":
+                return a.Drag(*point(), *point("end_"))
+            case "scroll":
+                direction = cast(a.Direction, take_text(arguments, "direction").lower())
+                return a.Scroll(*point(), direction, take_count(arguments, "notches", a.DEFAULT_NOTCHES))
+            case "type":
+                return a.Type(take_text(arguments, "text"))
+            case "wait":
+                return a.Wait(cast(float, arguments.pop("seconds", 1)))
+            case "done":
+                return a.Done(take_text(arguments, "answer") if "answer" in arguments else "")
+            case "fail":
+                return a.Fail()
+        raise a.InvalidAction(f"{name[:40]}(...) is not an action")
 
     def render(self, action: a.Action, frame: Frame) -> str:
         def point(x: int, y: int, prefix: str = "") -> str:
             return "{0}x={1}, {0}y={2}".format(prefix, *self.space.write(x, y, frame))
 
         match action:
-            case a.Click(x, y) | a.DoubleClick(x, y) | a.RightClick(x, y):
-                return f"{_NAMES[type(action)]}({point(x, y)})"
             case a.Drag(x, y, end_x, end_y):
-                return f"DRAG({point(x, y)}, {point(end_x, end_y, 'end_')})"
+                inside = f"{point(x, y)}, {point(end_x, end_y, 'end_')}"
             case a.Scroll(x, y, direction, notches):
                 amount = "" if notches == a.DEFAULT_NOTCHES else f", notches={notches}"
-                return f'SCROLL({point(x, y)}, direction="{direction}"{amount})'
+                inside = f'{point(x, y)}, direction="{direction}"{amount}'
             case a.Type(text):
-                return "TYPE(text={})".format(quote(text, '"'))
-            case a.Key(keys):
-                return "KEY(key={})".format(quote("+".join(keys), '"'))
-            case a.Wait() | a.Done() | a.Fail():
-                return f"{_NAMES[type(action)]}()"
+                inside = "text=" + quote(text, '"')
+            case a.Key(keys) | a.KeyDown(keys) | a.KeyUp(keys):
+                inside = "key=" + quote("+".join(keys), '"')
+            case a.Wait(seconds):
+                inside = "" if seconds == 1 else f"seconds={seconds:g}"
+            case a.Done(answer):
+                inside = answer and "answer=" + quote(answer, '"')
+            case a.Fail():
+                inside = ""
+            case a.Sequence(actions):
+                inside = ", ".join(self.render(part, frame) for part in actions)
             case _:
-                assert_never(action)
+                inside = point(action.x, action.y)
+        return f"{a.name_of(action).upper()}({inside})"

@@ -1,24 +1,48 @@
-"""The `computer_use` tool call of Qwen2.5-VL and Qwen3-VL."""
+"""The `computer_use` tool of Qwen2.5-VL, Qwen3-VL, Qwen3.5 and GUI-Owl-1.5."""
 
 import json
-import re
-from typing import Any, assert_never, cast
+from contextlib import suppress
+from typing import Any, ClassVar, cast
 
 from waa_rl.actions import types as a
-from waa_rl.actions.dialects.base import Dialect, Frame
-from waa_rl.actions.keys import split_chord
+from waa_rl.actions.dialects import tool_calls, values
+from waa_rl.actions.dialects.base import Dialect, Frame, only
+from waa_rl.actions.dialects.tool_calls import Arguments
+from waa_rl.actions.keys import KEY_NAMES, MODIFIERS, key_name
 
-_CLICKS = {"left_click": a.Click, "double_click": a.DoubleClick, "right_click": a.RightClick}
-_NAMES = {kind: name for name, kind in _CLICKS.items()}
-_PIXELS_PER_NOTCH = 120
-_DIRECTIONS: dict[str, tuple[a.Direction, a.Direction]] = {  # for a negative and a positive amount
-    "scroll": ("down", "up"),
-    "hscroll": ("left", "right"),
+_AT_POINT = {
+    "left_click": a.Click,
+    "double_click": a.DoubleClick,
+    "triple_click": a.TripleClick,
+    "right_click": a.RightClick,
+    "middle_click": a.MiddleClick,
+    "mouse_move": a.Move,
+    # These, `key_down`, `key_up` and `sequence` are not the makers': they let any demonstration be written down.
+    "left_mouse_down": a.MouseDown,
+    "left_mouse_up": a.MouseUp,
 }
+_OF_KEYS = {"key": a.Key, "key_down": a.KeyDown, "key_up": a.KeyUp}
+_NAME_OF = {kind: name for name, kind in (_AT_POINT | _OF_KEYS).items()}
+_ALIASES = {
+    "click": "left_click",
+    "right click": "right_click",
+    "computer_double_click": "double_click",
+    "drag": "left_click_drag",
+    "hotkey": "key",
+    "stop": "terminate",
+    "done": "terminate",
+}
+_STATUSES: dict[str, a.Action] = {"success": a.Done(), **dict.fromkeys(("failure", "failed", "fail"), a.Fail())}
+_Holdable = a.Click | a.DoubleClick | a.TripleClick | a.RightClick | a.MiddleClick | a.Scroll
+
+_OFFERED = [
+    *("left_click", "double_click", "right_click", "left_click_drag"),
+    *("scroll", "hscroll", "type", "key", "wait", "terminate"),
+]
 _PARAMETERS = {
     "action": {
         "type": "string",
-        "enum": [*_CLICKS, "left_click_drag", *_DIRECTIONS, "type", "key", "wait", "terminate"],
+        "enum": _OFFERED,
     },
     "coordinate": {"type": "array", "description": "[x, y] to click or scroll at, or where a drag ends."},
     "start_coordinate": {"type": "array", "description": "[x, y] where a drag begins."},
@@ -27,92 +51,220 @@ _PARAMETERS = {
     "keys": {"type": "array", "description": "The keys to press together."},
     "status": {"type": "string", "enum": ["success", "failure"], "description": "For terminate."},
 }
+_MORE_PARAMETERS = _PARAMETERS | {
+    "action": {"type": "string", "enum": [*_OFFERED, "triple_click", "middle_click", "mouse_move", "answer"]},
+    "coordinate": {"type": "array", "description": "[x, y] to click, scroll at or move to, or where a drag ends."},
+    "text": {"type": "string", "description": "What to type, or the answer."},
+    "time": {"type": "number", "description": "How many seconds to wait."},
+}
 
 
 class QwenToolCall(Dialect):
-    def describe(self, frame: Frame) -> str:
+    parameters: ClassVar[dict[str, Any]] = _PARAMETERS
+    tool_names: ClassVar[tuple[str, ...] | None] = ("computer_use", "computer")
+    """None takes any."""
+    several_calls: ClassVar[bool] = False
+    text_holds_keys: ClassVar[bool] = False
+    wait_seconds: ClassVar[float] = 1
+    units_per_notch: ClassVar[int] = values.UNITS_PER_NOTCH
+    """In what we write. Both units are read."""
+
+    def describe(self, frame: Frame, *, complete: bool = False) -> str:
+        parameters = _MORE_PARAMETERS if complete and self.parameters is _PARAMETERS else self.parameters
         function = {
             "name": "computer_use",
             "description": f"Operate the desktop's mouse and keyboard. {self.space.describe(frame)}",
-            "parameters": {"type": "object", "properties": _PARAMETERS, "required": ["action"]},
+            "parameters": {"type": "object", "properties": parameters, "required": ["action"]},
         }
+        example = self._write({"action": "left_click", "coordinate": [120, 45]})
         return (
             "You operate a desktop computer through this tool:\n"
             f"<tools>\n{json.dumps({'type': 'function', 'function': function})}\n</tools>\n"
-            f"Reply with exactly one call, like this:\n{_envelope(action='left_click', coordinate=[120, 45])}"
+            f"Reply with exactly one call, like this:\n{example}"
         )
 
-    def _find(self, reply: str, frame: Frame) -> list[a.Action]:
+    def _read(self, reply: str, frame: Frame) -> a.Action:
+        calls = []
+        for tool, arguments in tool_calls.find(reply):
+            if "action" not in arguments:  # the action's name has taken the place of the tool's
+                arguments = arguments | {"action": tool}
+            elif self.tool_names and tool not in (*self.tool_names, arguments["action"]):
+                raise a.InvalidAction("the tool call is not a computer_use call")
+            calls.append(arguments)
+        actions = self._in_turn(calls, frame)
+        action = a.joined(actions)
+        return only(actions) if isinstance(action, a.Sequence) and not self.several_calls else action
+
+    def _in_turn(self, calls: list[Arguments], frame: Frame) -> list[a.Action]:
         actions = []
-        position = 0
-        while opening := re.compile(r"<tool_call>\s*").search(reply, position):
-            try:
-                call, position = json.JSONDecoder(strict=False).raw_decode(reply, opening.end())
-            except (ValueError, RecursionError) as error:
-                raise a.InvalidAction("the tool call is not valid JSON, or is cut off") from error
-            match call:
-                case {"name": "computer_use", "arguments": {"action": str(name), **arguments}}:
-                    actions.append(self._build(name, arguments, frame))
-                case _:
-                    raise a.InvalidAction("the tool call is not a computer_use call with an action")
+        for arguments in calls:
+            given = {key: value for key, value in arguments.items() if value is not None}
+            name = str(given.pop("action", None))
+            actions.append(self._build(_ALIASES.get(name, name), given, frame))
+            frame = frame.after(actions[-1])
         return actions
 
-    def _point(self, value: object, frame: Frame) -> a.Point:
-        """Qwen leaves a coordinate out to mean the place where the pointer is."""
-        if value is None and frame.pointer is not None:
-            return frame.pointer
-        if not isinstance(value, list) or len(value) != 2:
-            raise a.InvalidAction("a coordinate must be [x, y]")
-        return self.space.read(value[0], value[1], frame)
-
-    def _build(self, name: str, arguments: dict[Any, Any], frame: Frame) -> a.Action:
-        coordinate = arguments.get("coordinate")
+    def _build(self, name: str, arguments: Arguments, frame: Frame) -> a.Action:
+        _refuse_contradictions(name, arguments)
         match name, arguments:
-            case _ if name in _CLICKS:
-                return cast(a.Action, _CLICKS[name](*self._point(coordinate, frame)))
-            case "left_click_drag", {"coordinate": list()}:
-                start = self._point(arguments.get("start_coordinate"), frame)
-                return a.Drag(*start, *self._point(coordinate, frame))
-            case "scroll" | "hscroll", {"pixels": int(pixels) | float(pixels)} if 0 < abs(pixels) < 1e9:
-                centre = frame.screen[0] // 2, frame.screen[1] // 2
-                point = (frame.pointer or centre) if coordinate is None else self._point(coordinate, frame)
-                notches = min(max(round(abs(pixels) / _PIXELS_PER_NOTCH), 1), a.MAX_NOTCHES)
-                return a.Scroll(*point, _DIRECTIONS[name][pixels > 0], notches)
-            case "type", {"text": str(text)}:
-                return a.Type(text)
-            case "key", {"keys": [str(chord)] | str(chord)}:
-                return a.Key(split_chord(chord))
-            case "key", {"keys": list(keys)}:
-                return a.Key(tuple(keys))
+            case _ if name in _AT_POINT:
+                point = self._place(arguments, frame) or frame.at_pointer()
+                return self._holding(cast(a.Action, _AT_POINT[name](*point)), arguments)
+            case _, {"keys": keys} if name in _OF_KEYS:
+                return cast(a.Action, _OF_KEYS[name](values.keys(keys)))
+            case "left_click_drag", _:
+                return self._holding(self._drag(arguments, frame), arguments)
+            case "scroll" | "hscroll", _:
+                return self._holding(self._scroll(name, arguments, frame), arguments)
+            case "type", {"text": text}:
+                clearing = [a.Key(("ctrl", "a")), a.Key(("backspace",))] if values.flag(arguments.get("clear")) else []
+                text = values.text(text)
+                if values.flag(arguments.get("enter")) and not text.endswith("\n"):
+                    text += "\n"
+                return a.joined([*clearing, a.Type(text)] if text else clearing)
             case "wait", _:
-                return a.Wait()
-            case "terminate", {"status": "success" | "failure" as status}:
-                return a.Done() if status == "success" else a.Fail()
+                return a.Wait(min(values.number(arguments.get("time", self.wait_seconds)), a.MAX_WAIT))
+            case "answer", _:
+                return a.Done(values.text(arguments.get("text", "")))
+            case "terminate", _ if (status := str(arguments.get("status", "success")).lower()) in _STATUSES:
+                return _STATUSES[status]
+            case "sequence", {"actions": list(calls)} if all(isinstance(c, dict) and "actions" not in c for c in calls):
+                return a.joined(self._in_turn(calls, frame))
         raise a.InvalidAction(f"{name[:40]!r} is not an offered action, or lacks its arguments")
 
+    def _point(self, value: object, frame: Frame) -> a.Point:
+        return self.space.read(*values.pair(value), frame)
+
+    def _place(self, arguments: Arguments, frame: Frame) -> a.Point | None:
+        """None where the pointer's place is meant."""
+        match arguments:
+            case {"coordinate": point} | {"point": point}:
+                return self._point(point, frame)
+            case {"x": x, "y": y}:
+                return self._point([x, y], frame)
+        if unknown := arguments.keys() - {"text", "keys", "pixels", "direction", "button"}:
+            raise a.InvalidAction(f"there is no coordinate, and {str(unknown.pop())[:40]!r} may be meant as one")
+        return None
+
+    def _drag(self, arguments: Arguments, frame: Frame) -> a.Drag:
+        match arguments:
+            case (
+                {"start_coordinate": start, "coordinate": end}
+                | {"start_coordinate": start, "end_coordinate": end}
+                | {"coordinate1": start, "coordinate2": end}
+                | {"coordinate": start, "coordinate2": end}
+                | {"coordinate": start, "end_coordinate": end}
+            ) if sum("coordinate" in str(key) for key in arguments) == 2:
+                return a.Drag(*self._point(start, frame), *self._point(end, frame))
+            case {"coordinate": end} if arguments.keys() <= {"coordinate", "duration", "button", "text", "keys"}:
+                return a.Drag(*frame.at_pointer(), *self._point(end, frame))
+        raise a.InvalidAction("a drag needs the coordinate of its end, and at most one start")
+
+    def _scroll(self, name: str, arguments: Arguments, frame: Frame) -> a.Scroll:
+        point, stated = self._place(arguments, frame) or frame.under_wheel(), arguments.get("direction")
+        if "pixels" not in arguments:
+            return a.Scroll(*point, cast(a.Direction, stated))
+        scroll = values.scroll(point, arguments["pixels"], horizontal=name == "hscroll")
+        if stated not in (None, scroll.direction):
+            raise a.InvalidAction(f"the direction contradicts the sign of pixels, which means {scroll.direction}")
+        return scroll
+
+    def _holding(self, action: a.Action, arguments: Arguments) -> a.Action:
+        """A `text` that names no key is a label, and means nothing. One that names keys may not be ignored."""
+        for field in ("keys", "text"):
+            names = []
+            with suppress(a.InvalidAction):
+                names = [key_name(key) for key in values.keys(arguments.get(field))]
+            modifiers = bool(names) and set(names) <= set(MODIFIERS)
+            if field == "text" and self.text_holds_keys and not KEY_NAMES.isdisjoint(names):
+                if not modifiers:
+                    raise a.InvalidAction("only ctrl, alt, shift and win can be held during a click or a scroll")
+                return a.Sequence((a.KeyDown(tuple(names)), action, a.KeyUp(tuple(names[::-1]))))
+            if modifiers:
+                raise a.InvalidAction(f"{field} names keys, which this dialect cannot hold that way")
+        return action
+
     def render(self, action: a.Action, frame: Frame) -> str:
-        points = [self.space.write(x, y, frame) for x, y in a.points_of(action)]
+        if not self.several_calls:
+            return self._write(self._arguments(action, frame))
+        parts, calls = a.parts_of(action), []
+        while parts:
+            match parts:
+                case (a.KeyDown(down), inner, a.KeyUp(up), *_) if (
+                    self.text_holds_keys and isinstance(inner, _Holdable) and up == down[::-1] and {*up} <= {*MODIFIERS}
+                ):
+                    calls.append(self._arguments(inner, frame) | {"text": "+".join(down)})
+                    parts = parts[3:]
+                case _:
+                    calls.append(self._arguments(parts[0], frame))
+                    parts = parts[1:]
+        return "\n".join(map(self._write, calls))
+
+    def _write(self, arguments: Arguments) -> str:
+        return tool_calls.as_json("computer_use", arguments)
+
+    def _arguments(self, action: a.Action, frame: Frame) -> Arguments:
+        points = [list(self.space.write(x, y, frame)) for x, y in a.points_of(action)]
         match action:
-            case a.Click() | a.DoubleClick() | a.RightClick():
-                return _envelope(action=_NAMES[type(action)], coordinate=points[0])
             case a.Drag():
-                return _envelope(action="left_click_drag", start_coordinate=points[0], coordinate=points[1])
-            case a.Scroll(direction=direction, notches=notches):
-                name = "scroll" if direction in _DIRECTIONS["scroll"] else "hscroll"
-                pixels = notches * _PIXELS_PER_NOTCH * (1 if direction == _DIRECTIONS[name][1] else -1)
-                return _envelope(action=name, coordinate=points[0], pixels=pixels)
+                return {"action": "left_click_drag", "start_coordinate": points[0], "coordinate": points[1]}
+            case a.Scroll(direction=direction):
+                name = "scroll" if direction in ("up", "down") else "hscroll"
+                return {"action": name, "coordinate": points[0], "pixels": values.amount(action, self.units_per_notch)}
             case a.Type(text):
-                return _envelope(action="type", text=text)
-            case a.Key(keys):
-                return _envelope(action="key", keys=keys)
-            case a.Wait():
-                return _envelope(action="wait")
+                return {"action": "type", "text": text}
+            case a.Key(keys) | a.KeyDown(keys) | a.KeyUp(keys):
+                return {"action": _NAME_OF[type(action)], "keys": list(keys)}
+            case a.Wait(seconds):
+                time = int(seconds) if seconds == int(seconds) else seconds
+                return {"action": "wait"} | ({} if seconds == 1 == self.wait_seconds else {"time": time})
+            case a.Done(answer) if answer:
+                return {"action": "answer", "text": answer}
             case a.Done() | a.Fail():
-                return _envelope(action="terminate", status="success" if action == a.Done() else "failure")
+                return {"action": "terminate", "status": "success" if action == a.Done() else "failure"}
+            case a.Sequence(actions):
+                return {"action": "sequence", "actions": [self._arguments(part, frame) for part in actions]}
             case _:
-                assert_never(action)
+                return {"action": _NAME_OF[type(action)], "coordinate": points[0]}
 
 
-def _envelope(**arguments: object) -> str:
-    call = json.dumps({"name": "computer_use", "arguments": arguments}, ensure_ascii=False)
-    return f"<tool_call>\n{call}\n</tool_call>"
+class GuiOwl(QwenToolCall):
+    parameters = _MORE_PARAMETERS
+    tool_names = None
+    several_calls = True
+    wait_seconds = 2
+
+    def _build(self, name: str, arguments: Arguments, frame: Frame) -> a.Action:
+        match name, arguments:
+            case "interact" | "call_user", _:  # its maker asks a person and then carries on; here nobody comes
+                return a.Wait()
+            case "open app", {"app_name": str(app)}:
+                return a.Sequence((a.Key(("win", "s")), a.Type(app), a.Key(("enter",))))
+        return super()._build(name, arguments, frame)
+
+
+class Qwen35(QwenToolCall):
+    parameters = _MORE_PARAMETERS | {
+        "pixels": {"type": "number", "description": "How many notches to scroll; positive is up or right."},
+        "text": {"type": "string", "description": "What to type, the answer, or keys to hold in a click or a scroll."},
+    }
+    several_calls = True
+    text_holds_keys = True
+    units_per_notch = 1
+
+    def _write(self, arguments: Arguments) -> str:
+        return tool_calls.as_xml("computer_use", arguments)
+
+    def recall(self, action: a.Action, frame: Frame) -> str:
+        """The newlines that remain are typed ones."""
+        return self.render(action, frame).replace(">\n", ">").replace("\n<", "<").replace("\n", "\\n")
+
+
+def _refuse_contradictions(name: str, arguments: Arguments) -> None:
+    """The makers' parsers ignore what they do not know. Ignoring these would turn one action into another."""
+    button = name.partition("_")[0] if name.startswith(("right", "middle")) else "left"
+    if arguments.get("button", button) != button:
+        raise a.InvalidAction(f"{name[:40]!r} does not take another button")
+    usual = {"double_click": 2, "triple_click": 3}.get(name, 1)
+    if counts := [key for key in ("clicks", "count", "repeat", "presses") if arguments.get(key, usual) != usual]:
+        raise a.InvalidAction(f"{name[:40]!r} does not take {counts[0]}")

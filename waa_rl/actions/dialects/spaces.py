@@ -1,9 +1,9 @@
 """Coordinate spaces. Each dialect declares its own; none is guessed from the size of a number."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from waa_rl.actions.types import InvalidAction, Point, Size
+from waa_rl.actions.types import Action, InvalidAction, Point, Size, points_of
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,19 @@ class Frame:
     shown: Size
     """The size of the resized image that the model saw."""
     pointer: Point | None = None
+
+    def after(self, action: Action) -> "Frame":
+        """For the next action of the same reply."""
+        return replace(self, pointer=[self.pointer, *points_of(action)][-1])
+
+    def at_pointer(self) -> Point:
+        if self.pointer is None:
+            raise InvalidAction("the action gives no point, and the pointer's place is not known")
+        return self.pointer
+
+    def under_wheel(self) -> Point:
+        """Where a scroll that gives no point happens."""
+        return self.pointer or (self.screen[0] // 2, self.screen[1] // 2)
 
 
 class Space(ABC):
@@ -52,6 +65,16 @@ class Fractions(Space):
 class Thousandths(Space):
     def extent(self, frame: Frame) -> Size:
         return 1000, 1000
+
+
+class Grid999(Space):
+    """999 is the far edge. So is 1000, as these models are also told that the screen is 1000 wide."""
+
+    def extent(self, frame: Frame) -> Size:
+        return 999, 999
+
+    def read(self, x: object, y: object, frame: Frame) -> Point:
+        return super().read(999 if x == 1000 else x, 999 if y == 1000 else y, frame)
 
 
 class ShownPixels(Space):

@@ -1,6 +1,7 @@
 """The `name(key=value, ...)` syntax that two dialects share. Replies are scanned and never evaluated."""
 
 import re
+from dataclasses import dataclass, field
 
 from waa_rl.actions.types import InvalidAction
 
@@ -11,40 +12,80 @@ _ARGUMENT = re.compile(
     (?: (?P<number>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)
       | "(?P<double>(?:[^"\\]|\\.)*)"
       | '(?P<single>(?:[^'\\]|\\.)*)' )
-    \s*(?:,|(?=\)))""",
+    \s*(?:,|(?=\))|\Z)""",
     re.VERBOSE | re.DOTALL,
 )
-_CLOSE = re.compile(r"\s*\)[ \t\r`*.;]*(?:\n|\Z)")
+_CLOSE = re.compile(r"\s*\)")
+_NESTED = re.compile(r"\s*,?\s*(\w+)\(")
+_LINE_END = r"(?:[ \t\r`*.;]|\[EOS\]|<\|im_end\|>)*(?:\n|\Z)"
+_UNESCAPED_TEXT = re.compile(rf"\s*content\s*=\s*'(.*)'\s*\)(?={_LINE_END})", re.DOTALL)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 
 
-def find_calls(reply: str, names: str) -> list[tuple[str, Arguments]]:
-    """Calls to one of `names` (a regex) that fill a line or follow `Action:`.
+@dataclass
+class Call:
+    name: str
+    labelled: bool = False
+    """It follows `Action:`."""
+    arguments: Arguments = field(default_factory=dict)
+    calls: list["Call"] = field(default_factory=list)
+    """Of a sequence."""
 
-    A call mentioned inside a sentence ("I cannot say DONE() yet") is not an action.
+
+def find_calls(reply: str, names: str, *, repair: bool = False) -> list[Call]:
+    """Calls to one of `names` (a regex), or sequences of them, that fill a line or follow `Action:`.
+
+    A call mentioned inside a sentence ("I cannot say DONE() yet") is not an action. With `repair`, the reply's
+    last bracket may be missing, and `content` may hold apostrophes that are not escaped.
     """
-    opening = re.compile(rf"(?:^|\bAction:)[ \t`*]*({names})[ \t]*\(", re.MULTILINE | re.IGNORECASE | re.ASCII)
+    flags = re.MULTILINE | re.IGNORECASE | re.ASCII
+    opening = re.compile(rf"(?:^|(\bAction[:\uff1a]\s*))[ \t`*]*({names}|sequence)[ \t]*\(", flags)
     calls = []
     position = 0
-    while call := opening.search(reply, position):
-        name, position = call[1].lower(), call.end()
-        arguments: Arguments = {}
-        while argument := _ARGUMENT.match(reply, position):
-            if argument["key"] in arguments:
-                raise InvalidAction(f"{argument['key']} is given twice")
-            text = argument["double"] or argument["single"] or ""
-            arguments[argument["key"]] = float(argument["number"]) if argument["number"] else _unescape(text)
-            position = argument.end()
-        if not (close := _CLOSE.match(reply, position)):
-            raise InvalidAction(f"{call[1]}(...) is malformed, cut off or followed by other text")
-        calls.append((name, arguments))
-        position = close.end()
+    while found := opening.search(reply, position):
+        call = Call(found[2].lower(), labelled=bool(found[1]))
+        position = _read_inside(call, reply, found.end())
+        calls.append(call)
+        if close := re.compile(rf"\s*\){_LINE_END}").match(reply, position):
+            position = close.end()
+        elif repair and call.arguments and not reply[position:].strip() and reply[position - 1] != ",":
+            break
+        elif repair and (text := _UNESCAPED_TEXT.match(reply, found.end())) and not _holds_more(text[1], opening):
+            call.arguments, position = {"content": _unescape(text[1])}, text.end()
+        else:
+            raise InvalidAction(f"{found[2]}(...) is malformed, cut off or followed by other text")
     return calls
 
 
+def _holds_more(text: str, opening: re.Pattern[str]) -> bool:
+    """Whether what looks like text with apostrophes could as well be a further argument or call."""
+    return bool(re.search(r"'\s*,\s*\w+\s*=|'\)\W*Action\b", text) or opening.search(text, 1))
+
+
+def _read_inside(call: Call, reply: str, position: int, *, nested: bool = False) -> int:
+    """Fill `call` in from what follows its opening bracket, and return where that ends."""
+    while call.name == "sequence" and not nested and (found := _NESTED.match(reply, position)):
+        call.calls.append(inner := Call(found[1].lower()))
+        if not (close := _CLOSE.match(reply, _read_inside(inner, reply, found.end(), nested=True))):
+            raise InvalidAction(f"{found[1][:40]}(...) is malformed or cut off")
+        position = close.end()
+    while argument := _ARGUMENT.match(reply, position):
+        if argument["key"] in call.arguments:
+            raise InvalidAction(f"{argument['key']} is given twice")
+        text = argument["double"] or argument["single"] or ""
+        call.arguments[argument["key"]] = float(argument["number"]) if argument["number"] else _unescape(text)
+        position = argument.end()
+    return position
+
+
 def _unescape(text: str) -> str:
-    # An unknown escape keeps its backslash, so that C:\Users survives.
-    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[0]), text)
+    """An unknown escape keeps its backslash, so that C:\\Users survives."""
+    escapes = set(_ESCAPE.findall(text.removesuffix("\\n")))
+    is_path = re.search(r"\b[A-Za-z]:\\", text) and any(len(e) == 1 and e not in _ESCAPES for e in escapes)
+    if is_path and escapes & {"n", "t"}:
+        raise InvalidAction(r"in a path whose backslashes are not doubled, \n and \t could mean two things")
+    return _ESCAPE.sub(lambda m: chr(int(m[1][1:], 16)) if m[1][1:] else _ESCAPES.get(m[1], m[0]), text)
 
 
 def quote(text: str, mark: str) -> str:
