@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from waa_rl.actions.types import Action, Size
-from waa_rl.episode import Observation, Task
+from waa_rl.episode import Fault, Label, Observation, Task
 from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings
 
 
@@ -17,6 +17,11 @@ class Desktop(ABC):
     """Names for what this desktop shares with other processes. Equal names exclude each other on a host."""
     finished: bool = False
     """Set by `step`, and cleared by `reset`, where a task can end by itself. The episode is then scored at once."""
+    score_note: str = ""
+    """May be set by `score`, to say why the reward was not earned. The audit shows it."""
+    extra_actions: tuple[type[Action], ...] = ()
+    """Which of Move, MiddleClick, TripleClick, MouseDown, MouseUp, KeyDown and KeyUp `step` takes. A reply that needs
+    another is an invalid turn. What is held down must be released by the next `reset`."""
 
     @abstractmethod
     async def reset(self, task: Task) -> Observation:
@@ -24,7 +29,11 @@ class Desktop(ABC):
 
     @abstractmethod
     async def step(self, action: Action) -> Observation:
-        """Perform an action other than Done or Fail."""
+        """Perform an action other than Done, Fail or Sequence."""
+
+    async def step_unseen(self, action: Action) -> None:
+        """Like `step`, when the reply's next action follows at once. Override it if looking at the screen is slow."""
+        await self.step(action)
 
     @abstractmethod
     async def score(self, task: Task, final_action: Action | None) -> float:
@@ -37,6 +46,14 @@ class Desktop(ABC):
     async def expert(self, task: Task) -> Action | None:
         """A scripted expert's next action, or None if it is lost. Asked only where `Env.has_expert`."""
         return None
+
+    def expert_reasoning(self) -> str:
+        """Why the expert chose the action that it has just given, in a sentence. A student can learn to say it."""
+        return ""
+
+    async def labels(self) -> list[Label]:
+        """The widgets on the latest screenshot. Asked only where `Env.has_labels`."""
+        return []
 
     async def probe(self) -> None:
         """Return if the desktop can take an episode. Raise UserError if it is set up wrongly."""
@@ -58,6 +75,13 @@ class Desktop(ABC):
         return
 
 
+async def checked_score(desktop: Desktop, task: Task, final_action: Action | None) -> float:
+    reward = await desktop.score(task, final_action)
+    if not 0 <= reward <= 1:  # also catches NaN
+        raise Fault("score", f"the score of {task.id} was {reward}, which is not between 0 and 1")
+    return float(reward)
+
+
 @dataclass(frozen=True)
 class TaskSet:
     train: list[Task]
@@ -73,6 +97,8 @@ class Env(Settings, ABC):
     """The desktops are in this process and never wait, so a run can be reproduced exactly."""
     leaks: ClassVar[bool] = False
     """A reset can leave the work of earlier episodes in place."""
+    has_labels: ClassVar[bool] = False
+    """Its desktops can name their widgets, for grounding."""
     requirements: ClassVar[tuple[str, ...]] = ()
     """What pip must add to our own packages on the machine of a remote launch."""
     instruction_tokens: ClassVar[int] = 400

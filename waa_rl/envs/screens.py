@@ -1,4 +1,4 @@
-"""Whether two screenshots show the same state."""
+"""Whether two screenshots show the same state, and whether one shows anything."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from waa_rl.episode import Observation
 
 _POINTER_WIDTH, _POINTER_HEIGHT = 13, 21  # the arrow that WAA's guest pastes, tip at its top left
+_LARGEST_POINTER = 48  # on Linux that guest pastes the real pointer, of any shape
 _CARET_WIDTH, _CARET_HEIGHT = 2, 48
 # A wedge and not the arrow's whole box: a box that was just ticked lies right under the pointer.
 _ARROW = np.arange(_POINTER_WIDTH)[None, :] <= np.arange(_POINTER_HEIGHT)[:, None] + 2
@@ -44,6 +45,24 @@ def at_most_a_caret(mask: NDArray[np.bool_], stride: int = 1) -> bool:
         return False
     columns = np.flatnonzero(mask[rows[0] : rows[-1] + 1].any(axis=0))
     return bool((columns[-1] - columns[0]) * stride < _CARET_WIDTH)
+
+
+def blank(observation: Observation) -> bool:
+    """One flat colour but for the pointer, which the guest pastes on a dead display too."""
+    packed = pixels(observation)
+    height, width = packed.shape
+    corners = np.sort(packed[[0, 0, -1, -1], [0, -1, 0, -1]])
+    marked = packed != corners[1]  # the pointer covers one corner at most
+    rows, columns = np.flatnonzero(marked.any(axis=1)), np.flatnonzero(marked.any(axis=0))
+    if not rows.size:
+        return True
+    (top, bottom), (left, right) = rows[[0, -1]], columns[[0, -1]]
+    if max(bottom - top, right - left) >= _LARGEST_POINTER:
+        return False
+    x, y = observation.pointer or (-width, -height)
+    where_it_was_left = left - 4 <= x <= right + 4 and top - 4 <= y <= bottom + 4
+    upright, cut_off = bottom - top > right - left, bottom == height - 1 or right == width - 1
+    return bool(where_it_was_left or upright or cut_off)
 
 
 def same_state(a: Observation, b: Observation) -> bool:

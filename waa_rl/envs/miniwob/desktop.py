@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from waa_rl.actions.types import Action, Key, Point, Scroll, from_record, points_of
+from waa_rl.actions.held import NOTHING
+from waa_rl.actions.types import EXTRA_ACTIONS, Action, Key, KeyDown, Point, Scroll, Wait, from_record, points_of
 from waa_rl.envs.base import Desktop
 from waa_rl.envs.miniwob.browser import Browser, find_browser
 from waa_rl.envs.miniwob.events import events, move
@@ -16,6 +17,7 @@ _MOST_TABS = 8
 
 
 class MiniWobDesktop(Desktop):
+    extra_actions = EXTRA_ACTIONS
     _tab: Tab
     _seen: Observation
     _instruction: str
@@ -28,7 +30,8 @@ class MiniWobDesktop(Desktop):
         self._tabs: dict[str, Tab] = {}
         self._pointer: Point | None = None
         self._verdict: float | None = None
-        self._copied = False
+        self._held = NOTHING
+        self._has_traces = False
 
     @asynccontextmanager
     async def _in_browser(self) -> AsyncIterator[Browser]:
@@ -49,7 +52,7 @@ class MiniWobDesktop(Desktop):
             return f"{self.name} is {(await browser.call('Browser.getVersion'))['product']}"
 
     async def reset(self, task: Task) -> Observation:
-        if self._copied:  # the clipboard would hand this episode the last one's work
+        if self._has_traces or self._held != NOTHING:  # the clipboard or a held button would carry over to this episode
             await self.close()
         self.finished, self._verdict, self._pointer = False, None, None
         async with self._in_browser() as browser:
@@ -75,14 +78,16 @@ class MiniWobDesktop(Desktop):
         return self._instruction
 
     async def step(self, action: Action) -> Observation:
-        self._pointer = [self._pointer, *points_of(action)][-1]
-        self._copied |= isinstance(action, Key) and len(action.keys) > 1 and _may_copy(action)
+        inputs = events(action, self._held, self._pointer)
+        self._pointer, self._held = [self._pointer, *points_of(action)][-1], self._held.after(action)
+        self._has_traces |= _may_leave_trace(action)
+        passing = max(self._tick, round(1000 * action.seconds)) if isinstance(action, Wait) else self._tick
         async with self._in_browser():
-            for method, params in events(action):
+            for method, params in inputs:
                 await self._tab.call(method, **params)
             if isinstance(action, Scroll):  # the wheel takes effect with the next frame
                 await self._tab.picture()
-            self._verdict = await self._tab.run("verdict", self._tick)
+            self._verdict = await self._tab.run("verdict", passing)
             self.finished = self._verdict is not None
             return self._seen if self.finished else await self._observe()  # nobody looks at the page after its verdict
 
@@ -102,10 +107,13 @@ class MiniWobDesktop(Desktop):
         return from_record(record) if record else None
 
     async def close(self) -> None:
-        browser, self._browser, self._tabs, self._copied = self._browser, None, {}, False
+        browser, self._browser, self._tabs = self._browser, None, {}
+        self._has_traces, self._held = False, NOTHING
         if browser:
             await browser.close()
 
 
-def _may_copy(chord: Key) -> bool:
-    return not {"c", "x", "insert", "delete"}.isdisjoint(chord.keys)
+def _may_leave_trace(action: Action) -> bool:
+    """A chord can copy. So can a key that is held, which can also make a click open a window."""
+    copies = isinstance(action, Key) and len(action.keys) > 1 and bool({"c", "x", "insert", "delete"} & {*action.keys})
+    return copies or isinstance(action, KeyDown)

@@ -5,6 +5,10 @@
   // A screenshot shows neither the browser's dialogs and menus nor its drop-down lists, and they would swallow input.
   window.alert = window.confirm = window.prompt = window.open = () => null;
   for (const kind of ["contextmenu", "dragstart"]) addEventListener(kind, (event) => event.preventDefault());
+  // On Linux the middle button pastes the last selection, which may be an earlier episode's. Windows has no such thing.
+  for (const kind of ["mouseup", "auxclick"]) {
+    addEventListener(kind, (event) => event.button === 1 && event.preventDefault(), true);
+  }
   const style = new CSSStyleSheet();
   style.replaceSync(`
     * { caret-animation: manual }

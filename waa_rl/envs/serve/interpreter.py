@@ -2,13 +2,13 @@
 
 import ast
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from waa_rl.actions import types as a
 from waa_rl.actions.keys import KEY_NAMES
 from waa_rl.envs.sim.env import Screen
-from waa_rl.envs.sim.render import to_world
-from waa_rl.envs.waa.commands import WHEEL_UNITS_PER_NOTCH, await_clipboard
+from waa_rl.envs.waa.commands import KEYBOARD, WHEEL_UNITS_PER_NOTCH, await_clipboard
 
 _MODULES = ("pyautogui", "pyperclip", "time")
 _FAIL_SAFE = "PyAutoGUI fail-safe triggered from mouse moving to a corner of the screen."
@@ -25,12 +25,15 @@ class Interpreter:
         self.screen = screen
         self._fail_safe = True
         self._clipboard = ""
-        self._held: list[str] = []
         self._calls: dict[str, Callable[..., None]] = {
             "pyautogui.click": self._click,
             "pyautogui.doubleClick": lambda x=None, y=None, **_: self._click(x, y, clicks=2),
             "pyautogui.rightClick": lambda x=None, y=None, **_: self._click(x, y, button="right"),
-            "pyautogui.moveTo": self._move,
+            "pyautogui.tripleClick": lambda x=None, y=None, **_: self._click(x, y, clicks=3),
+            "pyautogui.middleClick": lambda x=None, y=None, **_: self._click(x, y, button="middle"),
+            "pyautogui.mouseDown": partial(self._at_point, a.MouseDown),
+            "pyautogui.mouseUp": partial(self._at_point, a.MouseUp),
+            "pyautogui.moveTo": partial(self._at_point, a.Move),
             "pyautogui.dragTo": lambda x, y, *_, **__: self.screen.apply(
                 a.Drag(*self.screen.pointer, *self._point(x, y))
             ),
@@ -39,16 +42,21 @@ class Interpreter:
             "pyautogui.typewrite": self._write,
             "pyautogui.hotkey": lambda *keys, **_: self._press(*keys),
             "pyautogui.press": lambda key, **_: self._press(key),
-            "pyautogui.keyDown": lambda key: self._held.append(key),
-            "pyautogui.keyUp": lambda key: self._held.remove(key),
+            "pyautogui.keyDown": partial(self._hold, a.KeyDown),
+            "pyautogui.keyUp": partial(self._hold, a.KeyUp),
+            "keyboard.keyDown": partial(self._hold, a.KeyDown),
+            "keyboard.keyUp": partial(self._hold, a.KeyUp),
+            "keyboard.write": self._write,
+            "keyboard.hotkey": self._press,
             "pyperclip.copy": lambda text: setattr(self, "_clipboard", str(text)),
             "time.sleep": lambda seconds: self.screen.apply(a.Wait()) if seconds >= 1 else None,
         }
 
     def run(self, source: str) -> None:
-        imported: set[str] = set()
+        before, keyboard, after = source.partition(KEYBOARD)  # ours, which stands in for pyautogui's
+        imported = {"keyboard"} if keyboard else set()
         try:
-            for statement in ast.parse(source).body:
+            for statement in ast.parse(before + after).body:
                 self._statement(statement, imported)
         except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError) as error:
             raise CommandError(str(error)) from error
@@ -84,26 +92,30 @@ class Interpreter:
         width, height = self.screen.size
         return min(max(int(x), 0), width - 1), min(max(int(y), 0), height - 1)
 
-    def _move(self, x: Any, y: Any, *_: object, **__: object) -> None:
-        self.screen.pointer = self._point(x, y)
-        self.screen.world.pointer = to_world(self.screen.pointer, self.screen.size)
-
-    def _click(self, x: Any = None, y: Any = None, clicks: int = 1, *, button: str = "left", **_: object) -> None:
-        kind = a.RightClick if button == "right" else a.DoubleClick if clicks > 1 else a.Click
+    def _at_point(
+        self, kind: Callable[[int, int], a.Action], x: Any = None, y: Any = None, *_: object, **__: object
+    ) -> None:
         self.screen.apply(kind(*self._point(x, y)))
 
+    def _click(self, x: Any = None, y: Any = None, clicks: int = 1, *, button: str = "left", **_: object) -> None:
+        left = a.TripleClick if clicks > 2 else a.DoubleClick if clicks > 1 else a.Click
+        self._at_point(a.RightClick if button == "right" else a.MiddleClick if button == "middle" else left, x, y)
+
+    def _hold(self, kind: type[a.KeyDown | a.KeyUp], key: str, **_: object) -> None:
+        if str(key).lower() in KEY_NAMES:
+            self.screen.apply(kind((key,)))
+
     def _scroll(self, clicks: float, *_: object, **__: object) -> None:
-        directions: tuple[a.Direction, ...] = ("right", "left") if "shift" in self._held else ("down", "up")
         if notches := min(int(abs(clicks)) // WHEEL_UNITS_PER_NOTCH, a.MAX_NOTCHES):
-            self.screen.apply(a.Scroll(*self.screen.pointer, directions[clicks > 0], notches))
+            self.screen.apply(a.Scroll(*self.screen.pointer, "up" if clicks > 0 else "down", notches))
 
     def _write(self, message: str, *_: object, **__: object) -> None:
         if text := "".join(c for c in message if c.isascii() and (c.isprintable() or c in "\n\t")):
             self.screen.apply(a.Type(text))
 
     def _press(self, *keys: str) -> None:
-        known = tuple(key for key in (*self._held, *(str(key).lower() for key in keys)) if key in KEY_NAMES)
-        if known == ("ctrl", "v") and self._clipboard:
+        known = tuple(key for key in (str(key).lower() for key in keys) if key in KEY_NAMES)
+        if {*self.screen.held.keys, *known} == {"ctrl", "v"} and self._clipboard:
             self.screen.apply(a.Type(self._clipboard))
         elif known:
             self.screen.apply(a.Key(known))

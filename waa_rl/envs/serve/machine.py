@@ -1,9 +1,14 @@
 """What the two servers of one simulated VM answer."""
 
+import ast
+import copy
 import json
 import re
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,7 +17,8 @@ from waa_rl.actions.types import Size
 from waa_rl.envs.serve.interpreter import CommandError, Interpreter
 from waa_rl.envs.sim.env import Screen
 from waa_rl.envs.sim.families import FAMILIES, FIRST_TRAINING_LAYOUT, Problem, problem
-from waa_rl.envs.sim.world import Scene
+from waa_rl.envs.sim.layout import Widget
+from waa_rl.envs.sim.world import Popup, Scene, World
 from waa_rl.envs.waa import commands
 from waa_rl.envs.waa.env import SIMULATED_METRIC
 from waa_rl.errors import suggest
@@ -24,10 +30,16 @@ _ACKNOWLEDGED = {
     "/setup/launch": "launched successfully",
     "/setup/open_file": "File opened successfully",
     "/setup/activate_window": "Window activated successfully",
-    "/setup/clear_task_files": "Task files cleared successfully.",
 }
 _READS = ("/probe", "/screenshot")
-_WRITES = ("/execute_windows", "/execute", "/setup/execute", "/screen_size", "/setup/close_all", "/revert_to_snapshot")
+_WRITES = (
+    *("/execute_windows", "/execute", "/setup/execute", "/screen_size", "/revert_to_snapshot"),
+    *("/setup/close_all", "/setup/clear_task_files"),
+)
+_DOWNLOADS = "C:\\Users\\Docker\\Downloads"
+_SAVE_PROMPT = Popup("dialog", "Save?", (Widget("panel", "Save?", (24, 44, 104, 76)),))
+_LATE = "late_"  # before a task's id: it is scored from a file that is written late, as a browser's are
+_PROFILE = "C:\\Users\\Docker\\AppData\\Local\\Google\\Chrome\\User Data\\Default\\Preferences"
 
 
 @dataclass(frozen=True)
@@ -46,11 +58,24 @@ def guest_error(message: str) -> Response:
 
 
 def _problem_of(task_id: object) -> Problem | None:
-    match = re.fullmatch(r"([a-z_]+)-([0-9]{1,12})", str(task_id))
+    match = re.fullmatch(r"([a-z_]+)-([0-9]{1,12})", str(task_id).removeprefix(_LATE))
     return problem(match[1], int(match[2])) if match and match[1] in FAMILIES else None
 
 
+def _arguments(command: object, example: list[str]) -> Any:
+    """Those of `command`, if it calls the same program of ours as `example` does."""
+    program = example[2].rpartition("\nmain(*")[0] + "\nmain(*"
+    match command:
+        case ["python", "-c", str(source)] if source.startswith(program):
+            with suppress(ValueError, SyntaxError):
+                return ast.literal_eval(source.removeprefix(program).removesuffix(")"))
+    return None
+
+
 class Machine:
+    write_seconds = 10.0
+    """How far a late task's file lags behind the screen. Chromium commits its preferences this often."""
+
     def __init__(self, size: Size, families: list[str], report: Callable[..., None]) -> None:
         self._size = size
         self._report = report
@@ -58,16 +83,21 @@ class Machine:
             split: [f"{family}-{number}" for number in layouts for family in families]
             for split, layouts in _STARTER_LAYOUTS.items()
         }
+        self._folders: set[str] = set()  # in Downloads, on a disk that outlasts a restart
         self.boot()
 
     def boot(self) -> None:
         self._input = Interpreter(Screen(_EMPTY, self._size))
         self._ready = False
+        self._prompting = False
+        self._scene = _EMPTY.scene
+        self._states: list[tuple[float, World]] = []  # of a late task, each with the time at which it arose
 
     def _show(self, shown: Problem) -> None:
-        pointer = self._input.screen.pointer
+        pointer, held = self._input.screen.pointer, self._input.screen.held
         self._input.screen = Screen(shown, self._size)
-        self._input.screen.pointer = pointer
+        self._input.screen.pointer, self._input.screen.held = pointer, held
+        self._prompting = False
 
     def guest(self, request: Request) -> Response:
         """Like the real one, it turns every mistake into a 500."""
@@ -88,12 +118,15 @@ class Machine:
             case _ if body is None:
                 return guest_error("415 Unsupported Media Type: the request must be a JSON object.")
             case "/setup/close_all":
-                self._show(_EMPTY)
-                self._ready = False
+                self._close_all()
                 return 200, "All windows closed successfully."
+            case "/setup/clear_task_files" if self._folders:
+                return 200, f"Failed to remove ({sorted(self._folders)}) from {_DOWNLOADS!r}."
+            case "/setup/clear_task_files":
+                return 200, f"No task files to clear from {_DOWNLOADS!r}."
             case "/execute_windows":
                 try:
-                    self._input.run(str(body.get("command")))
+                    self._run(str(body.get("command")))
                 except CommandError as error:
                     return guest_error(str(error))
                 return 200, {"status": "success"}
@@ -103,16 +136,46 @@ class Machine:
                 )
         return 200, _ACKNOWLEDGED[path]
 
+    def _run(self, source: str) -> None:
+        self._input.run(source)
+        world = self._input.screen.world
+        if ("installed",) in world.facts:
+            self._folders.add(f"{_DOWNLOADS}\\Shop")
+        if self._states:
+            self._states.append((time.monotonic(), copy.deepcopy(world)))
+
+    def _close_all(self) -> None:
+        """It only asks, so an editor with unsaved text stays, and asks back."""
+        world, self._ready = self._input.screen.world, False
+        if world.app and world.text and ("saved", world.text) not in world.facts:
+            world.popup, self._prompting = _SAVE_PROMPT, True
+        else:
+            self._show(_EMPTY)
+
+    def _end_windows(self, spared: list[Any]) -> list[str]:
+        title = self._input.screen.world.app
+        if not title or any(fnmatchcase(title.lower(), str(pattern).lower()) for pattern in spared):
+            return []
+        self._show(_EMPTY)
+        self._report("kill", window=title)
+        return [title]
+
     def _process(self, command: object) -> dict[str, Any]:
         """A process that fails is still a 200 "success", with its own return code."""
         if command == commands.LOCK_SCREEN_QUERY:
             return {"output": "INFO: No tasks are running which match the specified criteria.\n"}
         if command == commands.TITLE_QUERY:
             return {"output": json.dumps(self._input.screen.world.app) + "\n"}
+        match _arguments(command, commands.end_windows(0, [])), _arguments(command, commands.move_away([], 0)):
+            case (_, list(spared)), None:
+                return {"output": json.dumps({"killed": self._end_windows(spared), "left": []}) + "\n"}
+            case None, (list(paths), _):
+                self._folders -= set(map(str, paths))
+                return {}
         try:
             match command:
                 case ["python", "-c", str(source)]:
-                    self._input.run(source)
+                    self._run(source)
                     return {}
             raise CommandError("the embedded desktop runs no programs")
         except CommandError as error:
@@ -141,24 +204,31 @@ class Machine:
         if (found := _problem_of(task_id)) is None:
             hint = suggest(task_id, [f"{family}-0" for family in FAMILIES])
             return 404, {"error": f"Task {task_id} not found", "similar": re.findall(r"(\S+)\?", hint)}
+        late = {"result": {"type": "vm_file", "path": _PROFILE}} if task_id.startswith(_LATE) else {}
         return 200, {
             "id": task_id,
             "instruction": found.instruction,
             "config": [{"type": "launch", "parameters": {"command": [_LAUNCHER, task_id]}}],
-            "evaluator": {"func": SIMULATED_METRIC if found.goal else "infeasible", "options": {"task": task_id}},
+            "evaluator": {"func": SIMULATED_METRIC if found.goal else "infeasible", "options": {"task": task_id}}
+            | late,
         }
 
     def _set_up(self, steps: list[dict[str, Any]]) -> Response:
         """A stock task's steps are acknowledged, and leave a desktop on which that task cannot be done."""
-        shown = _EMPTY
+        shown, late = _EMPTY, False
         for step in steps:
             match step:
                 case {"type": "launch", "parameters": {"command": [program, task_id]}} if program == _LAUNCHER:
                     if (found := _problem_of(task_id)) is None:
                         failed = {"type": "launch", "status": "error", "error": f"no task {task_id}"}
                         return 422, {"status": "error", "results": [failed]}
-                    shown = found
-        self._show(shown)
+                    shown, late = found, str(task_id).startswith(_LATE)
+                case {"type": "create_folder", "parameters": {"path": str(path)}} if path.startswith(_DOWNLOADS + "\\"):
+                    self._folders.add(path)
+        if not self._prompting:  # else the task opens behind the prompt, out of reach
+            self._show(shown)
+        self._scene = shown.scene
+        self._states = [(-self.write_seconds, World(shown.scene))] if late else []
         self._report("setup", instruction=shown.instruction, unscored_before=self._ready)
         self._ready = True
         return 200, {"status": "ok", "results": [{"type": step.get("type"), "status": "ok"} for step in steps]}
@@ -172,9 +242,10 @@ class Machine:
             case {"func": "infeasible"}:
                 score = float(final == Fail())
             case {"func": metric, "options": {"task": task_id}} if metric == SIMULATED_METRIC:
-                if (found := _problem_of(task_id)) is None or found.scene != screen.problem.scene:
+                if (found := _problem_of(task_id)) is None or found.scene != self._scene:
                     return 409, {"status": "error", "error": "another task was set up in the meantime"}
-                score = screen.problem.score(screen.world, final)
+                written = [world for at, world in self._states if at + self.write_seconds <= time.monotonic()]
+                score = 0.0 if self._prompting else found.score(written[-1] if written else screen.world, final)
             case {"func": _}:
                 score = 0.0
             case _:

@@ -7,14 +7,16 @@ from typing import Annotated, Any, ClassVar
 from annotated_types import Ge, Le
 
 from waa_rl.actions import types as a
+from waa_rl.actions.held import NOTHING
 from waa_rl.envs.addresses import AddressedEnv
 from waa_rl.envs.base import Desktop, TaskSet
 from waa_rl.envs.patterns import matching
 from waa_rl.envs.sim import layout
 from waa_rl.envs.sim.families import DEFAULT_FAMILIES, FAMILIES, FIRST_TRAINING_LAYOUT, Problem, problem
+from waa_rl.envs.sim.holding import effects
 from waa_rl.envs.sim.render import render, to_screen, to_world
 from waa_rl.envs.sim.world import World
-from waa_rl.episode import Observation, Task
+from waa_rl.episode import Label, Observation, Task
 from waa_rl.settings import PositiveInt
 
 _DESKTOPS = 64  # episodes that run, and are sampled, together
@@ -34,10 +36,13 @@ class Screen:
         self.world = World(problem.scene)
         self.size = size
         self.pointer = to_screen(self.world.pointer, size)
+        self.held = NOTHING
 
     def apply(self, action: a.Action) -> None:
         self.pointer = (a.points_of(action) or [self.pointer])[-1]
-        self.world.apply(_moved(action, to_world, self.size))
+        for effect in effects(action, self.held):
+            self.world.apply(_moved(effect, to_world, self.size))
+        self.held = self.held.after(action)
 
     def expert(self) -> Iterator[a.Action]:
         """Apply each action before asking for the next."""
@@ -54,6 +59,7 @@ def _problem_of(task: Task) -> Problem:
 
 
 class SimDesktop(Desktop):
+    extra_actions = a.EXTRA_ACTIONS
     _screen: Screen
     _plan: Iterator[a.Action]
 
@@ -76,6 +82,13 @@ class SimDesktop(Desktop):
     async def expert(self, task: Task) -> a.Action | None:
         return next(self._plan, None)
 
+    async def labels(self) -> list[Label]:
+        return [
+            Label(one.name, (*to_screen(one.box[:2], self._size), *to_screen(one.box[2:], self._size)))
+            for one in self._screen.world.widgets()
+            if one.kind not in ("panel", "message", "field")
+        ]
+
 
 def sim_task(family: str, layout_number: int) -> Task:
     drawn = problem(family, layout_number)
@@ -85,6 +98,7 @@ def sim_task(family: str, layout_number: int) -> Task:
 @dataclass(frozen=True, kw_only=True)
 class SimEnv(AddressedEnv):
     instant: ClassVar[bool] = True
+    has_labels: ClassVar[bool] = True
     instruction_tokens: ClassVar[int] = 48
 
     max_steps: PositiveInt = 6

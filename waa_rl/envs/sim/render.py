@@ -48,6 +48,8 @@ def _draw_widget(image: Image.Image, draw: ImageDraw.ImageDraw, widget: Widget, 
         draw.rectangle((left, top, right - 1, bottom - 1), _COLOURS.get(text, _FILLS.get(kind, _GREY)), _INK)
     if kind == "field":
         x, text = left + 3, world.text[-17:]
+        if world.selected and text:
+            draw.rectangle((x, y, x + 6 * len(text), y + 10), "lightblue")
         if world.focused and world.minute % 2:
             draw.line((x + 6 * len(text), y, x + 6 * len(text), y + 10), _INK)
     elif kind == "panel":

@@ -50,6 +50,7 @@ class World:
         self.facts: set[Fact] = set()
         self.text = ""
         self.focused = False
+        self.selected = False
         self.first_song = 0
 
     def _rng(self, part: str) -> random.Random:
@@ -77,14 +78,19 @@ class World:
         self.minute += 1
         self.pointer = (a.points_of(action) or [self.pointer])[-1]
         if self.popup and self.popup.kind == "progress":  # anything but patience cancels it
-            self._conclude(("installed",) if isinstance(action, a.Wait) else ("cancelled",))
+            if not isinstance(action, a.Wait):
+                self._conclude(("cancelled",))
+            elif action.seconds >= 1:
+                self._conclude(("installed",))
             return
         match action:
             case a.Click(x, y):
                 self._click(self._at(x, y))
-            case a.DoubleClick(x, y) if (widget := self._at(x, y)).kind == "file":
+            case a.TripleClick(x, y) if self._at(x, y).kind == "field":
+                self.focused = self.selected = True
+            case a.DoubleClick(x, y) | a.TripleClick(x, y) if (widget := self._at(x, y)).kind == "file":
                 self._conclude(("viewed", widget.name))
-            case a.DoubleClick(x, y):
+            case a.DoubleClick(x, y) | a.TripleClick(x, y):
                 self._click(self._at(x, y))
             case a.RightClick(x, y) if (widget := self._at(x, y)).kind == "file":
                 items = layout.column("item", list(layout.FILE_MENU), min(x, 88), min(y, 80), 40, 20)
@@ -97,7 +103,7 @@ class World:
             case a.Key(("esc",)):
                 self.popup = None
             case a.Type(text) if self.focused and not self.popup:
-                self.text += text
+                self.text, self.selected = text if self.selected else self.text + text, False
             case a.Key(keys) if self.focused and not self.popup:
                 self._edit(keys)
 
@@ -107,7 +113,7 @@ class World:
             case "icon", app:
                 self._open(app)
             case "close", _:
-                self.app, self.focused = "", False
+                self.app, self.focused, self.selected = "", False, False
             case "menu", _:
                 items = self._rng("menu").sample(layout.MENU_ITEMS, len(layout.MENU_ITEMS))
                 self.popup = Popup("menu", self.app, tuple(layout.column("item", items, 2, 28, 40, 20)))
@@ -128,7 +134,7 @@ class World:
             case "checkbox", option:
                 self.facts ^= {("ticked", option)}
             case "field", _:
-                self.focused = True
+                self.focused, self.selected = True, False
             case "song", song:
                 self._conclude(("played", song))
             case _ if self.popup and self.popup.kind != "dialog":
@@ -162,8 +168,10 @@ class World:
         if keys == ("ctrl", "s"):
             self.facts = {fact for fact in self.facts if fact[0] != "saved"}
             self._conclude(("saved", self.text))
+        elif keys == ("ctrl", "a"):
+            self.selected = True
         elif keys == ("backspace",):
-            self.text = self.text[:-1]
+            self.text, self.selected = "" if self.selected else self.text[:-1], False
 
     def _remove_file(self, how: str, name: str) -> None:
         self._home = [widget for widget in self._home if widget.name != name]

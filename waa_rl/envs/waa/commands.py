@@ -1,8 +1,13 @@
-"""Actions as Python for the guest's `/execute_windows`. Model text enters only as a literal."""
+"""Actions and clean-up as Python for the guest. Model text enters only as a literal."""
 
+import inspect
 import re
+from types import ModuleType
 
 from waa_rl.actions import types as a
+from waa_rl.actions.held import NOTHING, Held
+from waa_rl.actions.keys import MODIFIERS
+from waa_rl.envs.waa.in_guest import downloads, keyboard, windows
 
 WHEEL_UNITS_PER_NOTCH = 120  # on Windows pyautogui scrolls in raw wheel units
 _SECONDS_PER_KEY = 0.01
@@ -13,7 +18,28 @@ TITLE_QUERY = ["python", "-c", "import json, pygetwindow; print(json.dumps(pyget
 
 # Names do not outlive a call in the guest, and a restart turns its fail-safe back on.
 _PRELUDE = ("import time", "import pyautogui", "pyautogui.FAILSAFE = False")
-_CLICKS = {a.Click: "click", a.DoubleClick: "doubleClick", a.RightClick: "rightClick"}
+KEYBOARD = inspect.getsource(keyboard) + "keyboard = keyboard_for(pyautogui)"
+_CLICKS = {
+    a.Click: "click",
+    a.DoubleClick: "doubleClick",
+    a.TripleClick: "tripleClick",
+    a.RightClick: "rightClick",
+    a.MiddleClick: "middleClick",
+}
+_SLOWLY = "duration=0.4"  # programs begin a drag only after they have seen the pointer move
+
+
+def _program(module: ModuleType, *arguments: object) -> list[str]:
+    """For `/execute`, which runs it as a process of its own and returns what it prints."""
+    return ["python", "-c", inspect.getsource(module) + f"main(*{arguments!a})"]
+
+
+def end_windows(seconds: float, spared: list[str]) -> list[str]:
+    return _program(windows, seconds, spared)
+
+
+def move_away(paths: list[str], seconds: float) -> list[str]:
+    return _program(downloads, paths, seconds)
 
 
 def off_corners(point: a.Point, size: a.Size) -> a.Point:
@@ -24,39 +50,58 @@ def off_corners(point: a.Point, size: a.Size) -> a.Point:
     return x, y
 
 
-def move_command(point: a.Point) -> str:
-    return "\n".join([*_PRELUDE, "pyautogui.moveTo({:d}, {:d})".format(*point)])
+def park_command(point: a.Point) -> str:
+    """It also releases the button and the modifiers, which a process that was killed may have left down."""
+    releases = [*(f"keyUp({key!a}, _pause=False)" for key in MODIFIERS), "mouseUp(_pause=False)"]
+    return "\n".join([*_PRELUDE, *(f"pyautogui.{call}" for call in ("moveTo({:d}, {:d})".format(*point), *releases))])
 
 
-def command(action: a.Action, screenshot: a.Size, desktop: a.Size) -> str:
+def release_command(held: Held) -> str:
+    keys = [f"keyboard.keyUp({key!a})" for key in reversed(held.keys)]
+    return "\n".join([*_PRELUDE, *(["pyautogui.mouseUp()"] if held.button else []), KEYBOARD, *keys])
+
+
+def command(action: a.Action, screenshot: a.Size, desktop: a.Size, held: Held = NOTHING) -> str:
     """`desktop` is pyautogui's idea of the screen's size, which display scaling can make smaller."""
     scaled = [(x * desktop[0] // screenshot[0], y * desktop[1] // screenshot[1]) for x, y in a.points_of(action)]
     points = ["{:d}, {:d}".format(*off_corners(point, desktop)) for point in scaled]
     match action:
-        case a.Click() | a.DoubleClick() | a.RightClick():
+        case a.Click() | a.DoubleClick() | a.TripleClick() | a.RightClick() | a.MiddleClick():
             lines = [f"pyautogui.{_CLICKS[type(action)]}({points[0]})"]
-        case a.Drag():  # slowly, as programs begin a drag only after they have seen the pointer move
-            lines = [f"pyautogui.moveTo({points[0]})", f"pyautogui.dragTo({points[1]}, duration=0.4, button='left')"]
+        case a.Move() | a.MouseUp():
+            lines = [f"pyautogui.moveTo({points[0]}, {_SLOWLY})" if held.button else f"pyautogui.moveTo({points[0]})"]
+            lines += ["pyautogui.mouseUp()"] if isinstance(action, a.MouseUp) else []
+        case a.MouseDown():
+            lines = [f"pyautogui.mouseDown({points[0]})"]
+        case a.Drag():
+            lines = [f"pyautogui.moveTo({points[0]})", f"pyautogui.dragTo({points[1]}, {_SLOWLY}, button='left')"]
         case a.Scroll(direction=direction, notches=notches):
             units = notches * WHEEL_UNITS_PER_NOTCH * (1 if direction in ("up", "left") else -1)
             wheel = [f"pyautogui.scroll({units:d})"]
-            if direction in ("left", "right"):  # on Windows hscroll scrolls vertically
+            if direction in ("left", "right") and "shift" not in held.keys:  # on Windows hscroll scrolls vertically
                 wheel = ["pyautogui.keyDown('shift')", *wheel, "pyautogui.keyUp('shift')"]
             lines = [f"pyautogui.moveTo({points[0]})", *wheel]  # scroll's own x and y do not move the pointer
         case a.Type(text):
-            lines = _typing(text)
+            lines = [KEYBOARD, *_typing(text)]
         case a.Key(keys):
-            lines = [f"pyautogui.hotkey({', '.join(map(ascii, keys))})"]
-        case a.Wait():
-            lines = ["time.sleep(1)"]
+            lines = [KEYBOARD, f"keyboard.hotkey({', '.join(map(ascii, keys))})"]
+        case a.KeyDown(keys):
+            lines = [KEYBOARD, *(f"keyboard.keyDown({key!a})" for key in keys)]
+        case a.KeyUp(keys):
+            lines = [KEYBOARD, *(f"keyboard.keyUp({key!a})" for key in keys)]
+        case a.Wait(seconds):
+            lines = [f"time.sleep({seconds:g})"]
         case _:
-            raise ValueError(f"{action} ends an episode; it has no command")
+            raise ValueError(f"{action} is not one input; it has no command")
     return "\n".join([*_PRELUDE, *lines])
 
 
-def typing_seconds(text: str) -> float:
-    """A generous limit on the time that typing `text` adds to a command."""
-    return 5 * sum(len(piece) * _SECONDS_PER_KEY if piece.isascii() else _SECONDS_PER_PASTE for piece in _pieces(text))
+def added_seconds(action: a.Action) -> float:
+    """A generous limit on the time that typing or waiting adds to a command."""
+    if isinstance(action, a.Wait):
+        return action.seconds
+    pieces = _pieces(action.text) if isinstance(action, a.Type) else []
+    return 5 * sum(len(piece) * _SECONDS_PER_KEY if piece.isascii() else _SECONDS_PER_PASTE for piece in pieces)
 
 
 def await_clipboard(text: str) -> str:
@@ -75,15 +120,15 @@ def _pieces(text: str) -> list[str]:
 
 
 def _typing(text: str) -> list[str]:
-    """pyautogui silently drops what is not ASCII, so a piece with any of that is pasted.
+    """A piece with anything but ASCII is pasted, which works on every guest.
 
     The literals are pure ASCII because the guest prints each command to a console that may not be UTF-8.
     """
     lines = [] if text.isascii() else ["import pyperclip"]
     for piece in _pieces(text):
         if piece.isascii():
-            lines.append(f"pyautogui.write({piece!a}, interval={_SECONDS_PER_KEY})")
+            lines.append(f"keyboard.write({piece!a}, interval={_SECONDS_PER_KEY})")
         else:
             lines += [f"pyperclip.copy({piece!a})", await_clipboard(piece)]
-            lines += ["pyautogui.hotkey('ctrl', 'v')", f"time.sleep({_SECONDS_PER_PASTE})"]
+            lines += ["keyboard.hotkey('ctrl', 'v')", f"time.sleep({_SECONDS_PER_PASTE})"]
     return lines

@@ -4,13 +4,19 @@ import asyncio
 import logging
 import os
 import time
+from contextlib import suppress
 from fnmatch import fnmatch
 from typing import Any
 
-from waa_rl.actions import Action
+from waa_rl.actions import Action, Fail, Wait
+from waa_rl.actions.types import EXTRA_ACTIONS
 from waa_rl.envs.addresses import Vm, place, without_login
 from waa_rl.envs.base import Desktop
+from waa_rl.envs.templates import Variant
 from waa_rl.envs.waa import scoring
+from waa_rl.envs.waa.cleanup import CleanUp
+from waa_rl.envs.waa.findings import reads_browser_profile
+from waa_rl.envs.waa.from_template import as_waa_task
 from waa_rl.envs.waa.guest import Guest, Settling
 from waa_rl.envs.waa.hooks import run_hook
 from waa_rl.envs.waa.http import Server
@@ -27,6 +33,7 @@ _PATIENCE = 3  # quiet spells to wait for a first reaction; an action that chang
 
 
 class WaaDesktop(Desktop):
+    extra_actions = EXTRA_ACTIONS
     _frame: Observation
 
     def __init__(self, vm: Vm, settings: WaaSettings) -> None:
@@ -40,6 +47,9 @@ class WaaDesktop(Desktop):
         self.kind: ScorerKind = "waa_rl"
         self._vm = vm
         self._settings = settings
+        self._clean_up = CleanUp(self.guest, self.name, settings)
+        self._from_template: tuple[Task, Variant] | None = None
+        self._acted_at: float | None = None
         self._warned_of_foreground = False
 
     async def identify(self) -> dict[str, Any]:
@@ -63,8 +73,12 @@ class WaaDesktop(Desktop):
 
     async def reset(self, task: Task) -> Observation:
         settings = self._settings
+        self._from_template = as_waa_task(settings.library, task) if task.template and settings.library else None
+        task = self._from_template[0] if self._from_template else task
         await self._wait_for_scorer()
-        await self._clean_up()
+        await self.guest.release()
+        await self._clean_up.run()
+        self._acted_at = None
         before = await self.guest.screenshot()
         # A launch returns before its window appears, so a set-up that has shown nothing yet gets the whole wait.
         patience = settings.settle_seconds if task.spec.get("config") else 0
@@ -74,9 +88,12 @@ class WaaDesktop(Desktop):
         await scoring.set_up(self.scorer, task, settings.scorer_timeout)
         await self.guest.park_pointer(before.size)
         settling = Settling(2 * settings.quiet_seconds, patience, settings.settle_seconds)
-        self._frame = await self.guest.settled(before, settling)
+        self._frame = await self._live(await self.guest.settled(before, settling), "start")
         await self._check_start(self._frame)
         return self._frame
+
+    def instruction(self, task: Task) -> str:
+        return (self._from_template[0] if self._from_template else task).instruction
 
     async def _wait_for_scorer(self) -> None:
         """A set-up or scoring that timed out here may still be at work there, and would disturb this episode."""
@@ -86,20 +103,7 @@ class WaaDesktop(Desktop):
                 raise Fault("timeout", "the scorer is still busy with an earlier request; restart it")
             await asyncio.sleep(min(1, self._settings.probe_seconds))
 
-    async def _clean_up(self) -> None:
-        for route in self._settings.cleanup:
-            try:
-                await self.guest.clean_up(route, self._settings.request_timeout)
-                await self._still_there()  # closing every window has been known to take the guest server along
-            except Fault as fault:
-                advice = f"if this keeps happening, take {route} out of env.cleanup"
-                raise Fault(
-                    "cleanup", f"{route} failed or stopped the guest server: {fault.message}; {advice}"
-                ) from None
-
     async def _check_start(self, frame: Observation) -> None:
-        if all(low == high for low, high in frame.image.getextrema()):  # type: ignore[misc]
-            raise Fault("start", "the first screen is one flat colour; the display may be asleep", frame)
         if not self._settings.blocking_windows:
             return
         title = await self.guest.foreground()
@@ -111,16 +115,31 @@ class WaaDesktop(Desktop):
 
     async def step(self, action: Action) -> Observation:
         settings = self._settings
-        await self.guest.perform(action, self._frame.size)
+        await self.step_unseen(action)
         settling = Settling(settings.quiet_seconds, _PATIENCE * settings.quiet_seconds, settings.settle_seconds)
-        self._frame = await self.guest.settled(self._frame, settling)
+        self._frame = await self._live(await self.guest.settled(self._frame, settling))
         return self._frame
 
+    async def step_unseen(self, action: Action) -> None:
+        await self.guest.perform(action, self._frame.size)
+        if not isinstance(action, Wait):
+            self._acted_at = time.monotonic()
+
+    async def _live(self, frame: Observation, cause: str = "screenshot") -> Observation:
+        settings = self._settings
+        settling = Settling(settings.quiet_seconds, 0, settings.settle_seconds)
+        return await self.guest.live(frame, settling, settings.blank_seconds, cause)
+
     async def score(self, task: Task, final_action: Action | None) -> float:
+        task, variant = self._from_template or (task, None)
+        await self.guest.release()  # evaluators press keys of their own
+        if self._acted_at is not None and not isinstance(final_action, Fail) and reads_browser_profile(task):
+            await asyncio.sleep(self._acted_at + self._settings.flush_seconds - time.monotonic())
+        await self._live(await self.guest.screenshot())  # the display may have died while the agent thought
         reward = await scoring.score(self.scorer, self.kind, task, final_action, self._settings.scorer_timeout)
         if self.kind == "openadapt" and reward < 1:
             await self._still_there()  # that server reports a dead guest as an ordinary 0
-        return reward
+        return reward if variant is None or variant.accepts(final_action) else 0.0
 
     async def reboot(self) -> bool:
         return await self._run("reboot", self._vm.reboot_command or self._settings.reboot_command)
@@ -135,5 +154,7 @@ class WaaDesktop(Desktop):
         return bool(command)
 
     async def close(self) -> None:
+        with suppress(Fault, TimeoutError):
+            await asyncio.wait_for(self.guest.release(), _PROBE_SECONDS)
         await self.guest.server.close()
         await self.scorer.close()

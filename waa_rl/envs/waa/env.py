@@ -1,15 +1,17 @@
 """`env=waa`: its VMs, and its tasks from files or from the scorer."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from waa_rl.envs.base import Desktop, TaskSet
+from waa_rl.envs.selection import select
 from waa_rl.envs.waa.desktop import WaaDesktop
 from waa_rl.envs.waa.findings import findings, openadapt_cannot_reward, openadapt_differs
+from waa_rl.envs.waa.from_template import as_waa_task
 from waa_rl.envs.waa.probes import scorer_kind
 from waa_rl.envs.waa.scoring import fetch_task
-from waa_rl.envs.waa.selection import select
 from waa_rl.envs.waa.settings import WaaSettings
 from waa_rl.envs.waa.task_files import load_tasks
 from waa_rl.episode import Fault, Task
@@ -37,18 +39,37 @@ class WaaEnv(WaaSettings):
         return None if wanted else "they pay for FAIL alone (env.include_infeasible=true takes them)"
 
     def local_tasks(self) -> TaskSet | None:
-        if self.task_dir is None:
-            return None
-        return select(load_tasks(self.task_dir), self.task_ids, self.eval_task_ids, self._objection)
+        return self._select(self._objection) if self._has_files else None
+
+    @property
+    def _has_files(self) -> bool:
+        return self.task_dir is not None or self.templates is not None
+
+    def _task_files(self) -> list[Task]:
+        return [] if self.task_dir is None else load_tasks(self.task_dir)
+
+    def _select(self, objection: Callable[[Task], str | None]) -> TaskSet:
+        if self.library:
+            return self.library.select(self.task_ids, self.eval_task_ids, self._task_files(), objection)
+        return select(self._task_files(), self.task_ids, self.eval_task_ids, objection)
+
+    def variant(self, task: Task, number: int, *, held_out: bool) -> Task:
+        return self.library.variant(task, number, held_out=held_out) if task.template and self.library else task
+
+    def _as_scored(self, task: Task) -> Task:
+        return as_waa_task(self.library, task)[0] if task.template and self.library else task
 
     def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:
-        if self.task_dir is None:
+        if not self._has_files:
             raise UserError(
-                "mode=tasks lists the tasks of env.task_dir. Set that to a WAA checkout or a folder of tasks."
+                "mode=tasks lists the tasks of env.task_dir. Set that to a WAA checkout or a folder of tasks, "
+                "or set env.templates=shipped."
             )
-        return [(task, findings(task)) for task in load_tasks(self.task_dir)]
+        templates = self.library.catalogue(self.max_steps) if self.library else []
+        return templates + [(task, findings(task)) for task in self._task_files()]
 
     async def tasks(self) -> TaskSet:
+        _ = self.library  # a mistake in a template is named before any VM is contacted
         desktops = [WaaDesktop(vm, self) for vm in self.all_vms()]
         try:
             answers = await asyncio.gather(*(desktop.identify() for desktop in desktops), return_exceptions=True)
@@ -56,21 +77,23 @@ class WaaEnv(WaaSettings):
             if not alive:
                 raise UserError(f"No scorer answers: {answers[0]}")
             kinds = {scorer_kind(probe) for _, probe in alive}
-            if self.task_dir is None:
+            if not self._has_files:
                 tasks = await self._from_scorer(*alive[0])
             else:
 
                 def objection(task: Task) -> str | None:
-                    gap = "openadapt" in kinds and not task.infeasible and openadapt_cannot_reward(task)
+                    gap = (
+                        "openadapt" in kinds and not task.infeasible and openadapt_cannot_reward(self._as_scored(task))
+                    )
                     return f"OpenAdapt's server cannot reward them ({gap})" if gap else self._objection(task)
 
-                tasks = select(load_tasks(self.task_dir), self.task_ids, self.eval_task_ids, objection)
+                tasks = self._select(objection)
         except Fault as fault:
             raise UserError(f"The tasks could not be fetched ({fault}). Try again, or set env.task_dir.") from None
         finally:
             for desktop in desktops:
                 await desktop.close()
-        chosen = tasks.train + tasks.held_out
+        chosen = [self._as_scored(task) for task in {task.id: task for task in tasks.train + tasks.held_out}.values()]
         more = [warning for kind in sorted(kinds) for task in chosen if (warning := _scorer_warning(kind, task))]
         return replace(tasks, warnings=tasks.warnings + more)
 

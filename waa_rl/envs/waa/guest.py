@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from PIL import Image
 
 from waa_rl.actions import types as a
-from waa_rl.envs.screens import same_state
+from waa_rl.actions.held import NOTHING
+from waa_rl.envs.screens import blank, same_state
 from waa_rl.envs.waa import commands
 from waa_rl.envs.waa.http import Server, retried
 from waa_rl.episode import Fault, Observation
@@ -16,6 +17,8 @@ from waa_rl.episode import Fault, Observation
 _SCREENSHOT_LIMIT = 64 * 2**20
 _TASKBAR_HEIGHT = 48
 _POLL_SECONDS = 0.1
+_SMALLEST_SIDE = 64
+_MOST_SCALING = 5  # Windows scales a display by 100% to 500%
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Guest:
     def __init__(self, server: Server, seconds: float) -> None:
         self.server = server
         self.pointer: a.Point | None = None
+        self._held = NOTHING
         self._seconds = seconds
         self._sizes: dict[a.Size, a.Size] = {}
 
@@ -67,6 +71,28 @@ class Guest:
                 reacted, changed_at = True, looked_at
         return frame
 
+    async def live(self, frame: Observation, settling: Settling, seconds: float, cause: str) -> Observation:
+        """`frame`, if it can be this desktop's screen. A change of display mode gets `seconds` to pass."""
+        deadline = time.monotonic() + seconds
+        while flaw := await self._flaw(frame):
+            if time.monotonic() >= deadline:
+                raise Fault(cause, f"{flaw} (env.blank_seconds is {seconds:g})", frame)
+            await asyncio.sleep(_POLL_SECONDS)
+            frame = await self.settled(frame, settling)
+        return frame
+
+    async def _flaw(self, frame: Observation) -> str | None:
+        width, height = frame.size
+        advice = "Look at the VM's display, and turn off its sleep and screen saver"
+        if min(width, height) < _SMALLEST_SIDE:
+            return f"the screenshot is only {width}x{height}. {advice}"
+        across, down = await self.desktop_size(frame.size)
+        scaling = width / across
+        if not 1 <= scaling <= _MOST_SCALING or abs(height / down - scaling) > 0.02 * scaling:
+            self._sizes = {}  # it may have been measured in the middle of a change
+            return f"the screenshot is {width}x{height}, but the desktop is {across}x{down}. {advice}"
+        return f"the screen is one flat colour. {advice}" if await asyncio.to_thread(blank, frame) else None
+
     async def desktop_size(self, screenshot: a.Size) -> a.Size:
         """The size in which pyautogui takes coordinates, measured again whenever the screenshot's changes."""
 
@@ -82,15 +108,24 @@ class Guest:
         return self._sizes[screenshot]
 
     async def perform(self, action: a.Action, screenshot: a.Size) -> None:
-        typing = commands.typing_seconds(action.text) if isinstance(action, a.Type) else 0
-        await self._execute(commands.command(action, screenshot, await self.desktop_size(screenshot)), typing)
+        command = commands.command(action, screenshot, await self.desktop_size(screenshot), self._held)
+        if isinstance(action, a.KeyDown | a.MouseDown):  # it may take effect even if its answer is lost
+            self._held = self._held.after(action)
+        await self._execute(command, commands.added_seconds(action))
+        self._held = self._held.after(action)
         if points := a.points_of(action):
             self.pointer = commands.off_corners(points[-1], screenshot)
+
+    async def release(self) -> None:
+        """Let go of whatever the agent still holds."""
+        if self._held != NOTHING:
+            await self._execute(commands.release_command(self._held))
+            self._held = NOTHING
 
     async def park_pointer(self, screenshot: a.Size) -> None:
         """At the right edge, so that no episode starts with a trace of the last one's final click."""
         width, height = await self.desktop_size(screenshot)
-        await self._execute(commands.move_command((width - 2, height // 2)))
+        await self._execute(commands.park_command((width - 2, height // 2)))
         self.pointer = (width - 2) * screenshot[0] // width, height // 2 * screenshot[1] // height
 
     async def _execute(self, command: str, more_seconds: float = 0) -> None:
@@ -98,21 +133,29 @@ class Guest:
         if answer.status != 200 or answer.fields.get("status") != "success":
             raise Fault("action", f"POST /execute_windows gave {answer}")
 
-    async def clean_up(self, route: str, seconds: float) -> None:
+    async def clean_up(self, route: str, seconds: float) -> str:
         answer = await self.server.call("POST", f"/setup/{route}", seconds, {})
         if answer.status != 200:
             raise Fault("cleanup", f"POST /setup/{route} gave {answer}")
+        return answer.body.decode(errors="replace")
 
-    async def _output_of(self, argv: list[str]) -> str | None:
-        answer = await retried(lambda: self.server.call("POST", "/execute", self._seconds, {"command": argv}))
+    async def answers(self) -> None:
+        answer = await retried(lambda: self.server.call("GET", "/probe", self._seconds))
+        if answer.status != 200:
+            raise Fault("protocol", f"GET /probe gave {answer}")
+
+    async def run(self, argv: list[str], more_seconds: float = 0) -> str | None:
+        """The output of a program that is safe to repeat; None if it failed."""
+        seconds = self._seconds + more_seconds
+        answer = await retried(lambda: self.server.call("POST", "/execute", seconds, {"command": argv}))
         ran = answer.status == 200 and answer.fields.get("returncode") == 0
         return str(answer.fields.get("output", "")) if ran else None
 
     async def foreground(self) -> str | None:
         """What is in front: LogonUI.exe when Windows is locked, else a window's title. None if unknown."""
-        if "logonui.exe" in (await self._output_of(commands.LOCK_SCREEN_QUERY) or "").lower():
+        if "logonui.exe" in (await self.run(commands.LOCK_SCREEN_QUERY) or "").lower():
             return "LogonUI.exe"
         try:
-            return str(json.loads(await self._output_of(commands.TITLE_QUERY) or "") or "")
+            return str(json.loads(await self.run(commands.TITLE_QUERY) or "") or "")
         except ValueError:
             return None

@@ -9,6 +9,13 @@ reports a broken guest, set-up or evaluator as an error with no score.
 
 from __future__ import annotations
 
+import sys
+from pathlib import Path
+
+# Python puts a script's folder first on the path, and inside waa_rl that folder's http.py hides the standard one.
+if __name__ == "__main__" and Path(sys.path[0], "http.py").is_file():
+    del sys.path[0]
+
 import argparse
 import copy
 import difflib
@@ -18,13 +25,11 @@ import logging
 import os
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Callable
 from unittest.mock import Mock
 from urllib.parse import unquote, urlsplit
@@ -48,6 +53,7 @@ WRONG_ANSWER_ERRORS = {
     "get_night_light_state": {"IndexError"},
     "get_zipped_folder_in_desktop": {"Bad7zFile", "CrcError", "LZMAError"},
 }
+MUST_SUCCEED = "waa_rl:must-succeed"  # The last argument of the commands that a template becomes.
 NO_RESULT = object()
 log = logging.getLogger("waa_rl_scorer")
 
@@ -86,6 +92,13 @@ def judge_download(url: str, response: Any) -> str:
         return f"HTTP {response.status_code}"
     if urlsplit(url).hostname == "drive.google.com" and "html" in response.headers.get("Content-Type", ""):
         return "Google Drive sent a web page in place of the file"
+    return ""
+
+
+def judge_command(options: Json, response: Any) -> str:
+    """Return why a template's set-up or check did not run, or "". Stock would score its empty output as 0."""
+    if MUST_SUCCEED in str(options.get("json") or options.get("data")) and response.json().get("returncode") != 0:
+        return f"the command failed: {response.json().get('error', '').strip()[-300:]}"
     return ""
 
 
@@ -154,6 +167,7 @@ class Scorer:
                 cause = describe(error)
                 continue
             cause = judge_download(url, response) if download else self.judge(urlsplit(url).path, response)
+            cause = cause or judge_command(options, response)
             if not cause:
                 return self.downloads.setdefault(url, response) if download else response
         raise self.fault(f"{method.upper()} {url}: {cause}")
@@ -162,6 +176,8 @@ class Scorer:
         """Return what is broken according to a guest reply, or "" if the work can go on."""
         status = response.status_code
         if status == 200:
+            if route == "/setup/clear_task_files" and "Failed to remove" in response.text:
+                return f"{response.text.strip()[:300]} Empty Downloads in the guest."
             if route == "/setup/execute" and response.json()["returncode"]:
                 # Stock steps often exit non-zero (nothing to kill, the user exists). A Python
                 # traceback is different: the keystroke that saves the agent's work was not sent.

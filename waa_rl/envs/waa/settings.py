@@ -1,10 +1,13 @@
 """The settings of `env=waa`."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal
 
 from waa_rl import ssh
 from waa_rl.envs.addresses import AddressedEnv
+from waa_rl.envs.templates.library import Library
+from waa_rl.envs.waa.from_template import read_library
 from waa_rl.errors import UserError
 from waa_rl.settings import Count, NonNegative, Operational, Positive
 
@@ -17,18 +20,28 @@ class WaaSettings(AddressedEnv):
 
     stuck_after: Count = 4
     task_dir: Operational[str | None] = None
+    templates: Operational[str | None] = None
     include_infeasible: bool = False
     quiet_seconds: Operational[NonNegative] = 0.5
+    blank_seconds: Operational[NonNegative] = 5.0
+    flush_seconds: Operational[NonNegative] = 12.0
     request_timeout: Operational[Positive] = 30.0
     scorer_timeout: Operational[Positive] = 240.0
     cleanup: Operational[list[Literal["close_all", "clear_task_files"]]] = field(
         default_factory=lambda: ["close_all", "clear_task_files"]
     )
+    spared_windows: Operational[list[str]] = field(default_factory=list)
+    spared_files: Operational[list[str]] = field(default_factory=list)
     blocking_windows: Operational[list[str]] = field(default_factory=lambda: list(_BLOCKING))
     reboot_command: Operational[str | None] = None
     restore_command: Operational[str | None] = None
     command_timeout: Operational[Positive] = 900.0
     ssh_options: Operational[list[str]] = field(default_factory=list)
+
+    @cached_property
+    def library(self) -> Library | None:
+        """Read once, so that editing a file does not change a run that has begun."""
+        return None if self.templates is None else read_library(self.templates)
 
     def __post_init__(self) -> None:
         super().__post_init__()

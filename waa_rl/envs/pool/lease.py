@@ -15,8 +15,30 @@ def lease_folder() -> Path:
     return Path(os.environ.get("WAA_RL_LEASES") or "/tmp/waa_rl-leases")
 
 
+def file_stem(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:24]
+
+
+def open_shared(name: str, *, writable: bool) -> int:
+    """A file in the lease folder that any user can open in the same way."""
+    folder = lease_folder()
+    try:
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            folder.chmod(0o1777)
+        with suppress(FileExistsError):
+            (folder / name).touch(exist_ok=False)
+            (folder / name).chmod(0o666 if writable else 0o644)
+        return os.open(folder / name, (os.O_RDWR if writable else os.O_RDONLY) | os.O_NOFOLLOW)
+    except OSError as error:
+        raise UserError(
+            f"Cannot use the lease folder {folder}: {error.strerror}. "
+            "Set WAA_RL_LEASES to a folder that every job on this host can write to."
+        ) from error
+
+
 class _Flock:
-    """A kernel lock on a file that any user can open. It is never unlinked, which would split its holders."""
+    """A kernel lock on a file that is never unlinked, which would split its holders."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -24,7 +46,7 @@ class _Flock:
 
     def take(self) -> bool:
         if self._descriptor is None:
-            descriptor = self._open()
+            descriptor = open_shared(self._name, writable=False)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -32,22 +54,6 @@ class _Flock:
                 return False
             self._descriptor = descriptor
         return True
-
-    def _open(self) -> int:
-        folder = lease_folder()
-        try:
-            with suppress(FileExistsError):
-                folder.mkdir(parents=True)
-                folder.chmod(0o1777)
-            with suppress(FileExistsError):
-                (folder / self._name).touch(exist_ok=False)
-                (folder / self._name).chmod(0o644)
-            return os.open(folder / self._name, os.O_RDONLY | os.O_NOFOLLOW)
-        except OSError as error:
-            raise UserError(
-                f"Cannot use the lease folder {folder}: {error.strerror}. "
-                "Set WAA_RL_LEASES to a folder that every job on this host can write to."
-            ) from error
 
     def drop(self) -> None:
         if self._descriptor is not None:
@@ -59,9 +65,10 @@ class Lease:
     """Never blocks. A process that is refused keeps its place, so that the holder cannot starve it."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        names = sorted({hashlib.sha256(key.encode()).hexdigest()[:24] for key in keys})
+        names = sorted(set(map(file_stem, keys)))
         self._locks = [_Flock(f"{name}.lock") for name in names]
         self._places = [_Flock(f"{name}.next") for name in names[:1]]
+        self.held = False
 
     def try_acquire(self) -> bool:
         if not all(place.take() for place in self._places):
@@ -70,6 +77,7 @@ class Lease:
             self.release()
             return False
         self.stop_waiting()
+        self.held = True
         return True
 
     def stop_waiting(self) -> None:
@@ -77,5 +85,6 @@ class Lease:
             place.drop()
 
     def release(self) -> None:
+        self.held = False
         for lock in self._locks:
             lock.drop()

@@ -10,6 +10,8 @@ class Usage:
 
     busy: float
     held: float
+    controls: float
+    """The part of `busy` that went on control episodes."""
 
 
 class Meter:

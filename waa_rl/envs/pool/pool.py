@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from waa_rl.envs.base import Desktop, Env
-from waa_rl.envs.meter import Usage
-from waa_rl.envs.slot import Slot
+from waa_rl.envs.pool.meter import Usage
+from waa_rl.envs.pool.slot import Slot
 from waa_rl.episode import Fault, Task
 from waa_rl.errors import UserError
 
 log = logging.getLogger(__name__)
+
+AGENT_FAULT = "agent"
+"""The cause of a fault in whatever acts, such as a model's server. It says nothing of the desktop's health."""
 
 _POLL_SECONDS = 0.05
 
@@ -32,10 +35,10 @@ class _Wait:
 
 class Pool:
     def __init__(self, env: Env) -> None:
-        self._env = env
+        self.env = env
         self._slots = [Slot(desktop, env) for desktop in env.desktops()]
         self._waits: list[_Wait] = []
-        self._chores: dict[asyncio.Task[None], Slot] = {}
+        self._maintenance: dict[asyncio.Task[None], Slot] = {}
         self._poll: asyncio.TimerHandle | None = None
         self._told_of_other_job = False
         self._read_at = time.monotonic()
@@ -52,11 +55,11 @@ class Pool:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # A restore that is cut short could leave its VM with half a disk; a rest can end at any moment.
-        while kind is not KeyboardInterrupt and not all(slot.resting for slot in self._chores.values()):
+        while kind is not KeyboardInterrupt and not all(slot.resting for slot in self._maintenance.values()):
             await asyncio.sleep(_POLL_SECONDS)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        for job in self._maintenance:
+            job.cancel()
+        await asyncio.gather(*self._maintenance, return_exceptions=True)
         if self._poll:
             self._poll.cancel()
         for slot in self._slots:
@@ -77,7 +80,7 @@ class Pool:
             raise NoDesktops("No desktop is ready.\n" + "\n".join(f"  {fault.message}" for fault in faults.values()))
         for slot, fault in faults.items():
             slot.in_use, slot.last_fault = True, str(fault)
-            self._start_chore(slot, slot.rest(revive=False))  # we hold no lease: another job may be rebooting it
+            self._start_maintenance(slot, slot.rest(revive=False))  # we hold no lease: another job may be rebooting it
         return list(faults.values())
 
     def usable(self, task: Task) -> bool:
@@ -89,10 +92,12 @@ class Pool:
 
     def usage(self) -> Usage | None:
         """Since the last call. None for desktops that take no time."""
-        if self._env.instant:
+        if self.env.instant:
             return None
         before, self._read_at = self._read_at, time.monotonic()
-        return Usage(sum(slot.meter.read() for slot in self._slots), (self._read_at - before) * len(self._slots))
+        episodes = sum(slot.meter.read() for slot in self._slots)
+        controls = sum(slot.control_meter.read() for slot in self._slots)
+        return Usage(episodes + controls, (self._read_at - before) * len(self._slots), controls)
 
     def refusals(self) -> str:
         return "\n".join(
@@ -103,22 +108,24 @@ class Pool:
     async def lease(self, task: Task | None, only: Desktop | None = None) -> AsyncIterator[Slot]:
         """Hold a desktop from reset to score, and pass the episode to the slot's `accept`."""
         slot = await self._acquire(task, only)
-        chore = None
+        job = None
         try:
-            if task:
-                await slot.prepare(task)
+            await slot.prepare(task)
             yield slot
         except Fault as fault:
-            fault.desktop = slot.desktop.name
-            chore = slot.failed(task, fault)
+            if fault.cause == AGENT_FAULT:
+                job = slot.maintain() if slot.restore_due() else None
+            else:
+                fault.desktop = slot.desktop.name
+                job = slot.failed(task, fault)
             raise
         else:
-            chore = slot.tend() if slot.worked(task) else None
+            job = slot.maintain() if slot.worked(task) else None
         finally:
-            if chore is None:
+            if job is None:
                 self._release(slot)
             else:
-                self._start_chore(slot, chore)
+                self._start_maintenance(slot, job)
 
     async def _acquire(self, task: Task | None, only: Desktop | None) -> Slot:
         granted: asyncio.Future[Slot] = asyncio.get_running_loop().create_future()
@@ -138,18 +145,18 @@ class Pool:
         slot.in_use = False
         self._dispatch()
 
-    def _start_chore(self, slot: Slot, work: Coroutine[Any, Any, None]) -> None:
+    def _start_maintenance(self, slot: Slot, work: Coroutine[Any, Any, None]) -> None:
         """Work on a desktop in the background, and keep it from episodes until that ends."""
 
-        def finished(chore: asyncio.Task[None]) -> None:
-            del self._chores[chore]
-            if not chore.cancelled():
+        def finished(job: asyncio.Task[None]) -> None:
+            del self._maintenance[job]
+            if not job.cancelled():
                 self._release(slot)
-                chore.result()
+                job.result()
 
-        chore = asyncio.create_task(work)
-        self._chores[chore] = slot
-        chore.add_done_callback(finished)
+        job = asyncio.create_task(work)
+        self._maintenance[job] = slot
+        job.add_done_callback(finished)
         self._dispatch()
 
     def _dispatch(self) -> None:
@@ -157,9 +164,9 @@ class Pool:
         free = [slot for slot in self._slots if not slot.in_use]
         contested: list[Slot] = []
         for wait in self._waits:
-            if not (free or self._chores):
+            if not (free or self._maintenance):
                 break
-            if not wait.granted.done() and (error := self._hopeless(wait)):
+            if not wait.granted.done() and (error := self._refusal(wait)):
                 wait.granted.set_exception(error)
             while not wait.granted.done() and (slot := next((s for s in free if _suits(s, wait)), None)):
                 free.remove(slot)
@@ -181,16 +188,16 @@ class Pool:
             log.info("Another job is using %s; taking turns with it.", contested[0].desktop.name)
         if self._poll:
             self._poll.cancel()
-        if self._waits and (contested or self._chores):
+        if self._waits and (contested or self._maintenance):
             self._poll = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._dispatch)
 
-    def _hopeless(self, wait: _Wait) -> Exception | None:
+    def _refusal(self, wait: _Wait) -> Exception | None:
         if any(_suits(slot, wait) and not slot.given_up for slot in self._slots):
             return None
         if all(slot.given_up for slot in self._slots):
             causes = "\n".join(f"  {slot.desktop.name}: {slot.last_fault}" for slot in self._slots)
             return NoDesktops(
-                f"No desktop has worked for {self._env.give_up_seconds:g} s (env.give_up_seconds).\n{causes}\n"
+                f"No desktop has worked for {self.env.give_up_seconds:g} s (env.give_up_seconds).\n{causes}\n"
                 "Bring one back; env.reboot_command can do that unattended."
             )
         return Fault("skipped", "no working desktop takes this task")

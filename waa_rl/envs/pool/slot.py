@@ -5,13 +5,11 @@ import logging
 import time
 from collections import Counter
 
-from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.envs.base import Desktop, Env
-from waa_rl.envs.leaks import LeakWatch, idle_score
-from waa_rl.envs.lease import Lease
-from waa_rl.envs.meter import Meter
-from waa_rl.envs.session import Session
-from waa_rl.envs.stuck import StuckWatch
+from waa_rl.envs.pool.leaks import LeakWatch, idle_score
+from waa_rl.envs.pool.lease import Lease
+from waa_rl.envs.pool.ledger import History, Ledger
+from waa_rl.envs.pool.meter import Meter
 from waa_rl.episode import Episode, Fault, Task
 from waa_rl.errors import UserError
 
@@ -28,15 +26,17 @@ class Slot:
         self.desktop = desktop
         self.lease = Lease(desktop.lease_keys)
         self.meter = Meter()
+        self.control_meter = Meter()
         self.in_use = False
         self.resting = False
         self.last_fault = ""
         self._env = env
-        self._watch = LeakWatch(env.leak_check_every)
+        self._ledger = Ledger(desktop.lease_keys)
+        self._watch = LeakWatch(self._ledger, env.leak_check_every if env.leaks else 0)
+        self._was_paid = self._was_suspect = False  # before the running episode
         self._failed: list[str] = []  # the tasks of the faults since its last scored episode
         self._task_faults: Counter[str] = Counter()  # since each task was last scored here
         self._broken: dict[str, str] = {}
-        self._dirty = False  # a restore is owed
         self._down_since: float | None = None
         self._rests = 0
 
@@ -51,36 +51,52 @@ class Slot:
         down = self._down_since
         return self.resting and down is not None and time.monotonic() - down >= self._env.give_up_seconds
 
-    async def prepare(self, task: Task) -> None:
-        """Make sure, when that is due, that the task does not pay here for nothing."""
-        if not (self._env.leaks and self._watch.control_due(task)):
-            return
-        await self._control(task)
-        if task.id in self._watch.leaking and await self._restore():
-            log.warning("%s paid for doing nothing on %s, which has been restored.", task.id, self.desktop.name)
+    async def prepare(self, task: Task | None) -> None:
+        """Restore the desktop and check the task, as far as that is due. Then write the episode down.
+
+        It is written down as having done its task, which stays so unless `accept` learns better: the process may be
+        killed, or the scorer fail, after the work is done.
+        """
+        if not self._ledger.load():
+            self._watch.forget()
+        if self.restore_due():
+            await self._restore()
+        if task and self._watch.control_due(task):
             await self._control(task)
-        self._judge_leak(task)
+            if self.leaks(task) and await self._restore():
+                log.warning("%s paid for doing nothing on %s, which has been restored.", task.id, self.desktop.name)
+                await self._control(task)
+            self._judge_leak(task)
+        history = self._ledger.history
+        history.used = True
+        if task:
+            self._was_paid, self._was_suspect, history.paid = history.paid, task.id in history.suspects, True
+            if not task.infeasible:  # which pays for FAIL, whatever the desktop holds
+                history.suspects.add(task.id)
+        self._ledger.save()
 
     async def _control(self, task: Task) -> None:
-        with self.meter:
+        with self.control_meter:
             self._watch.record_control(task, await idle_score(self.desktop, task))
+        self._ledger.save()
 
     def leaks(self, task: Task) -> bool:
         return task.id in self._watch.leaking
 
-    def session(self, task: Task, builder: PromptBuilder) -> Session:
-        env = self._env
-        watch = StuckWatch(env.stuck_after, inline=env.instant) if env.stuck_after else None
-        return Session(self.desktop, task, builder, env.max_steps, watch, self.meter)
-
-    def accept(self, episode: Episode) -> Episode:
+    def accept(self, task: Task, episode: Episode) -> None:
         """Every scored episode passes through here, which may still find its reward false."""
-        task = episode.task
-        self._dirty |= self._env.restore_when == "paid" and episode.reward > 0
-        if self._env.leaks and task.id not in self._watch.leaking:
-            self._watch.record_episode(episode)
+        if not self._watch.may_have_left_work(task, episode):
+            self.left_nothing(task)
+        if self._env.leaks and not self.leaks(task):
+            self._watch.record_episode(task, episode)
             self._judge_leak(task)
-        return episode
+
+    def left_nothing(self, task: Task) -> None:
+        """Take back what `prepare` assumed of the running episode."""
+        self._ledger.history.paid = self._was_paid
+        if not self._was_suspect:
+            self._ledger.history.suspects.discard(task.id)
+        self._ledger.save()
 
     def _judge_leak(self, task: Task) -> None:
         if task.id not in self._watch.leaking:
@@ -97,15 +113,13 @@ class Slot:
             raise Fault("leak", f"{task.id} pays for doing nothing")
 
     def worked(self, task: Task | None) -> bool:
-        """Note a lease that ended well. True if `tend` must run before the next one."""
+        """Note a lease that ended well. True if `maintain` must run before the next one."""
         self._failed.clear()
         self._task_faults.pop(task.id if task else "", None)
         self._down_since, self._rests = None, 0
-        self._dirty |= self._env.restore_when == "always"
-        return self._dirty
+        return self.restore_due()
 
     async def failed(self, task: Task | None, fault: Fault) -> None:
-        self._dirty |= self._env.restore_when != "needed"  # nobody knows what the lost episode changed
         if fault.cause != "leak":
             self.last_fault = str(fault)
             self._failed.append(task.id if task else "")
@@ -120,10 +134,10 @@ class Slot:
             blamed = fault.cause not in _TASK_CAUSES or len(set(self._failed)) > 1
             if blamed and len(self._failed) >= self._env.rest_after_faults:
                 return await self.rest()
-        return await self.tend()
+        return await self.maintain()
 
-    async def tend(self) -> None:
-        if not await self._clean():
+    async def maintain(self) -> None:
+        if not await self._restore_if_due():
             await self.rest()
 
     async def rest(self, *, revive: bool = True) -> None:
@@ -136,7 +150,7 @@ class Slot:
                 revive = False
                 await self._revive()
             await asyncio.sleep(self._env.probe_seconds * 2 ** min(self._rests, 5))
-            if await self._answers() and await self._clean():
+            if await self._answers() and await self._restore_if_due():
                 break
             failures += 1
         self.resting = False
@@ -151,26 +165,37 @@ class Slot:
             return False
         return True
 
-    async def _clean(self) -> bool:
-        """Pay a restore that is owed. False if it fails."""
+    def restore_due(self) -> bool:
+        history = self._ledger.history
+        wanted = {"always": history.used, "paid": history.paid, "needed": False}[self._env.restore_when]
+        return self.lease.held and (wanted or history.restoring)
+
+    async def _restore_if_due(self) -> bool:
+        """False if it fails."""
         try:
-            if self._dirty:
+            if self.restore_due():
                 await self._restore()
         except Fault as fault:
             self.last_fault = str(fault)
-        return not self._dirty
+            return False
+        return True
 
     async def _restore(self) -> bool:
         """Restore the desktop and wait until it answers. False if the user has given no way to."""
-        self._dirty = True
+        history = self._ledger.history
+        was_restoring, history.restoring = history.restoring, True
+        self._ledger.save()
         if restored := await self.desktop.restore():
-            self._watch.restored()
             deadline = time.monotonic() + self._env.give_up_seconds
             while not await self._answers():
                 if time.monotonic() > deadline:
                     raise Fault("restore", f"it did not come back after its restore ({self.last_fault})")
                 await asyncio.sleep(self._env.probe_seconds)
-        self._dirty = False
+            self._watch.restored()
+            self._ledger.history = History(used=False, paid=False, idle_scores=history.idle_scores)
+        else:  # a job that has a way can finish what another began
+            history.restoring = was_restoring
+        self._ledger.save()
         return restored
 
     async def _revive(self) -> None:

@@ -1,0 +1,13 @@
+"""`env=linux`: its desktops. Its tasks are templates."""
+
+from dataclasses import dataclass
+
+from waa_rl.envs.base import Desktop
+from waa_rl.envs.linux.desktop import LinuxDesktop
+from waa_rl.envs.linux.settings import LinuxSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinuxEnv(LinuxSettings):
+    def desktops(self) -> list[Desktop]:
+        return [LinuxDesktop(f"linux-{number}", self) for number in range(self.desktops_)]

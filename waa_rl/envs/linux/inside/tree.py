@@ -1,0 +1,177 @@
+"""The widgets that can be seen, from the applications' accessibility trees."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import gi
+from Xlib import X
+from Xlib.error import XError
+
+gi.require_version("Atspi", "2.0")
+from gi.repository import Atspi, GLib  # noqa: E402
+
+Box = tuple[int, int, int, int]
+
+_MOST_CHILDREN = 2000
+_MOST_TEXT = 2000
+_CLIPPING = {"scroll pane", "viewport", "document web", "table", "tree table", "layered pane"}
+_CELL = re.compile("[a-z]{1,3}[1-9][0-9]{0,5}")
+_MENUS = {"menu", "combo box"}
+
+Atspi.set_timeout(600_000, 600_000)  # the other side keeps the time
+
+
+@dataclass(frozen=True)
+class _Window:
+    box: Box
+    title: str
+    popup: bool
+
+
+def _overlap(a: Box, b: Box) -> Box:
+    return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
+
+
+def _area(box: Box) -> int:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def _likeness(a: Box, b: Box) -> float:
+    shared = _area(_overlap(a, b))
+    return shared / max(_area(a) + _area(b) - shared, 1)
+
+
+def _holds_middle(outer: Box, inner: Box) -> bool:
+    return outer[0] <= (inner[0] + inner[2]) // 2 < outer[2] and outer[1] <= (inner[1] + inner[3]) // 2 < outer[3]
+
+
+def _box(node: Any) -> Box:
+    found = Atspi.Component.get_extents(node, Atspi.CoordType.SCREEN)
+    return found.x, found.y, found.x + found.width, found.y + found.height
+
+
+def _x_windows(display: Any) -> Iterator[_Window]:
+    """From the bottom up."""
+    name = display.get_atom("_NET_WM_NAME")
+    root = display.screen().root
+    clients = root.get_full_property(display.get_atom("_NET_CLIENT_LIST"), X.AnyPropertyType).value
+    framed = {}
+    for client in (display.create_resource_object("window", number) for number in clients):
+        with suppress(XError):
+            framed[client.query_tree().parent.id] = client.get_full_text_property(name) or ""
+    for window in root.query_tree().children:
+        with suppress(XError):
+            attributes = window.get_attributes()
+            if attributes.map_state == X.IsViewable and attributes.win_class == X.InputOutput:
+                at = window.get_geometry()
+                box = at.x, at.y, at.x + at.width, at.y + at.height
+                yield _Window(box, framed.get(window.id, ""), window.id not in framed)
+
+
+class _Walk:
+    def __init__(self, display: Any, parts: list[str] | None) -> None:
+        self._parts = parts
+        self._is_office, self._error = False, 0
+        self.found: list[dict[str, Any]] = []
+        self._windows = list(_x_windows(display))
+        self._screen = 0, 0, display.screen().width_in_pixels, display.screen().height_in_pixels
+
+    def application(self, node: Any) -> None:
+        self._is_office = node.get_name() == "soffice"
+        for window in _children(node):
+            self._error = 0
+            with suppress(GLib.Error):
+                box, title = _box(window), window.get_name()
+                fits = [(_likeness(box, x.box) + (x.title == title) / 4, n) for n, x in enumerate(self._windows)]
+                layer = max(fits)[1]
+                self._visit(window, None, layer, self._windows[layer].box)
+
+    def _visit(self, node: Any, parent: int | None, layer: int, clip: Box, in_menu: bool = False) -> None:
+        """`layer` is the X window that the parent is drawn in."""
+        states = node.get_state_set()
+        if not states.contains(Atspi.StateType.SHOWING):
+            return
+        role, interfaces = node.get_role_name(), node.get_interfaces()
+        box = _box(node) if "Component" in interfaces else (0, 0, 0, 0)
+        if role == "root pane" and parent is not None and self._is_office:
+            self._error = self.found[parent]["box"][1] - box[1]
+        box = self._corrected(node, box)
+        for above, window in list(enumerate(self._windows))[:layer:-1]:
+            fits = _area(_overlap(box, window.box)) >= 0.9 * _area(box) > 0
+            if window.popup and fits and (in_menu or _likeness(box, window.box) > 0.6):
+                layer, clip = above, window.box
+                break
+        seen = _overlap(_overlap(box, clip), self._screen)
+        text = Atspi.Text.get_text(node, 0, -1)[:_MOST_TEXT] if "Text" in interfaces else ""
+        index = self._add(node.get_name() or _label(node), role, text, seen, parent, layer)
+        if text and role != "table cell" and (role == "paragraph" or states.contains(Atspi.StateType.MULTI_LINE)):
+            self._words(node, text, index, layer)
+        is_sheet = role == "table" and parent is not None and self.found[parent]["role"] == "document spreadsheet"
+        for child in self._cells(node) if is_sheet else _children(node):
+            with suppress(GLib.Error):  # it has just gone
+                self._visit(child, index, layer, seen if role in _CLIPPING else clip, role in _MENUS)
+
+    def _corrected(self, node: Any, box: Box) -> Box:
+        """LibreOffice at times leaves its menu bar's height out of the boxes of all but its GTK widgets."""
+        if not self._error or node.get_attributes().get("toolkit") == "gtk":
+            return box
+        return box[0], box[1] + self._error, box[2], box[3] + self._error
+
+    def _add(self, name: str, role: str, text: str, box: Box, parent: int | None, layer: int) -> int:
+        covered = any(_holds_middle(window.box, box) for window in self._windows[layer + 1 :])
+        text = text.replace("\ufffc", "")  # which stands for a child
+        self.found.append({"name": name, "role": role, "text": text, "box": box, "covered": covered, "parent": parent})
+        return len(self.found) - 1
+
+    def _words(self, node: Any, text: str, parent: int, layer: int) -> None:
+        for word in re.finditer(r"\w+", text):
+            if self._parts is None or word[0].casefold() in self._parts:
+                at = Atspi.Text.get_range_extents(node, *word.span(), Atspi.CoordType.SCREEN)
+                box = self._corrected(node, (at.x, at.y, at.x + at.width, at.y + at.height))
+                self._add(word[0], "word", word[0], _overlap(box, self.found[parent]["box"]), parent, layer)
+
+    def _cells(self, sheet: Any) -> Iterator[Any]:
+        """A sheet has billions of children, so it is asked for cells by row and column."""
+        if self._parts is not None:
+            places = [_place(part) for part in self._parts if _CELL.fullmatch(part)]
+        else:
+            left, top, right, bottom = _box(sheet)
+            corners = (left + 2, top + 2), (right - 2, bottom - 2)
+            cells = [Atspi.Component.get_accessible_at_point(sheet, *at, Atspi.CoordType.SCREEN) for at in corners]
+            (row, column), (last_row, last_column) = (_place(cell.get_name()) for cell in cells)
+            places = list(product(range(row, last_row + 1), range(column, last_column + 1)))
+        return filter(None, (Atspi.Table.get_accessible_at(sheet, *place) for place in places))
+
+
+def _place(address: str) -> tuple[int, int]:
+    """The row and the column of a cell such as B5, from 0."""
+    letters = address.lower().rstrip("0123456789")
+    column = sum(26**power * (ord(letter) - ord("a") + 1) for power, letter in enumerate(letters[::-1]))
+    return int(address[len(letters) :]) - 1, column - 1
+
+
+def _children(node: Any) -> Iterator[Any]:
+    return filter(None, map(node.get_child_at_index, range(min(node.get_child_count(), _MOST_CHILDREN))))
+
+
+def _label(node: Any) -> str:
+    for relation in node.get_relation_set():
+        if relation.get_relation_type() == Atspi.RelationType.LABELLED_BY and relation.get_n_targets():
+            return str(relation.get_target(0).get_name())
+    return ""
+
+
+def widgets(display: Any, parts: list[str] | None) -> list[dict[str, Any]]:
+    """In tree order. Boxes are clipped to what holds them, and may be empty.
+
+    Cells and words are many, so `parts` can name the only ones wanted, in lower case.
+    """
+    walk, desktop = _Walk(display, parts), Atspi.get_desktop(0)
+    for application in _children(desktop):
+        with suppress(GLib.Error):
+            walk.application(application)
+    return walk.found

@@ -1,0 +1,184 @@
+"""One bubblewrap sandbox, and the conversation with the server inside it.
+
+All that it can write is in memory and of a fixed size, so nothing has to be deleted after it, even if we are killed.
+"""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from waa_rl.actions.types import Size
+from waa_rl.episode import Fault
+
+HOME = "/home/user"
+INSIDE = "/opt/inside"
+PYTHON = "/usr/bin/python3"
+
+_BUS = "unix:path=/run/user/bus"
+_VARIABLES = {
+    "HOME": HOME,
+    "USER": "user",
+    "PATH": "/usr/bin:/bin",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "DISPLAY": ":0",
+    "XAUTHORITY": "/dev/null",
+    "XDG_RUNTIME_DIR": "/run/user",
+    "DBUS_SESSION_BUS_ADDRESS": _BUS,
+    "AT_SPI_BUS_ADDRESS": _BUS,
+    "ACCESSIBILITY_ENABLED": "1",
+    "GSETTINGS_BACKEND": "keyfile",  # a text file, which a check can read
+    "GIO_USE_VFS": "local",
+    "GIO_USE_VOLUME_MONITOR": "unix",
+    "GTK_OVERLAY_SCROLLING": "0",
+    "GTK_IM_MODULE": "gtk-im-context-simple",
+    "GDK_GL": "disable",
+    "SAL_USE_VCLPLUGIN": "gtk3",
+    "SAL_DISABLE_OPENCL": "1",
+}
+_FROM_HOST = (
+    *("/etc/fonts", "/etc/alternatives", "/etc/ld.so.cache", "/etc/libreoffice"),
+    *("/var/cache/fontconfig", "/var/lib/libreoffice", "/var/spool/libreoffice"),
+)
+_HIDDEN = ("/usr/local", "/usr/src", "/usr/share/applications")  # users keep their own things there
+_IDENTITY = ("passwd", "group", "hosts", "machine-id")
+_LONGEST_REPLY = 2**25
+
+
+def isolation() -> list[str]:
+    """bubblewrap's options for a system with the host's programs and nothing else of it."""
+    options = ["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "desktop"]
+    options += ["--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"]
+    options += ["--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev"]
+    for top in map(Path, ("/bin", "/sbin", "/lib", "/lib64")):
+        options += ["--symlink", str(top.readlink())] if top.is_symlink() else ["--ro-bind-try", str(top)]
+        options.append(str(top))
+    return options
+
+
+def _command(size: Size, disk_mb: int) -> list[str]:
+    inside, options = Path(__file__).with_name("inside"), isolation()
+    for path in _FROM_HOST:
+        options += ["--ro-bind-try", path, path]
+    for path in filter(os.path.isdir, _HIDDEN):
+        options += ["--tmpfs", path, "--remount-ro", path]
+    for name in _IDENTITY:
+        options += ["--ro-bind", str(inside / "etc" / name), f"/etc/{name}"]
+    for path in HOME, "/tmp", "/dev/shm":
+        options += ["--size", str(disk_mb << 20), "--tmpfs", path]
+    options += ["--size", str(4 * size[0] * size[1] + 2**21), "--tmpfs", "/run"]  # the framebuffer, and sockets
+    options += ["--perms", "0700", "--dir", "/run/user", "--dir", "/run/crashed", "--dir", "/tmp/.X11-unix"]
+    xfconf = "org.xfce.Xfconf.service"
+    options += ["--ro-bind-try", f"/usr/share/dbus-1/services/{xfconf}", f"/run/services/{xfconf}"]
+    options += ["--ro-bind", str(inside), INSIDE, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/opt"]
+    return [*options, PYTHON, "-sBm", "inside.server", *map(str, size)]
+
+
+class Sandbox:
+    """If it fails, it is stopped and the method raises Fault. Whatever happens, `close` must be called."""
+
+    def __init__(self, size: Size, disk_mb: int, timeout: float) -> None:
+        self._size, self._disk_mb, self._timeout = size, disk_mb, timeout
+        self._channel, self._their_end = socket.socketpair()
+        self._channel.setblocking(False)
+        self._process: asyncio.subprocess.Process | None = None
+        self._descriptors: list[int] = []
+
+    @property
+    def home(self) -> Path:
+        """HOME, from outside. It can still be read after `stop`."""
+        return Path(f"/proc/self/fd/{self._descriptors[0]}")
+
+    async def start(self) -> None:
+        """Start the X server, with an empty HOME and no application."""
+        with self._their_end:
+            self._process = await asyncio.create_subprocess_exec(
+                shutil.which("bwrap") or "bwrap",
+                *_command(self._size, self._disk_mb),
+                stdin=self._their_end.fileno(),
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=asyncio.subprocess.PIPE,
+                env=_VARIABLES,
+                start_new_session=True,  # so that Ctrl-C stops the run, and is not taken for a crash
+            )
+        await self._receive()
+
+    async def call(self, method: str, **arguments: Any) -> Any:
+        if self._process is None:
+            raise Fault("sandbox", "the sandbox has ended")
+        request = json.dumps([method, arguments]).encode() + b"\n"
+        with suppress(OSError):  # it has died, and `_receive` will say how
+            await asyncio.get_running_loop().sock_sendall(self._channel, request)
+        reply = json.loads(await self._receive())
+        if "error" in reply:
+            await self.stop()
+            raise Fault("crash", reply["error"])
+        return reply["result"]
+
+    def screenshot(self) -> Image.Image:
+        """The screen at the end of the last wait."""
+        pixels = os.pread(self._descriptors[1], 4 * self._size[0] * self._size[1], 0)
+        return Image.frombytes("RGB", self._size, pixels, "raw", "BGRX")
+
+    async def _receive(self) -> bytes:
+        line = b""
+        while not line.endswith(b"\n"):
+            await self._readable()
+            try:
+                data, descriptors, _, _ = socket.recv_fds(self._channel, 2**20, 0 if self._descriptors else 2)
+            except ConnectionError:
+                data, descriptors = b"", []
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            self._descriptors += descriptors
+            line += data
+            if not data or len(line) > _LONGEST_REPLY:
+                last_words = (await self.stop()).strip().splitlines()[-1:]
+                raise Fault("sandbox", "the sandbox ended" + "".join(f" ({words})" for words in last_words))
+        return line
+
+    async def _readable(self) -> None:
+        loop = asyncio.get_running_loop()
+        ready = loop.create_future()
+        loop.add_reader(self._channel, lambda: None if ready.done() else ready.set_result(None))
+        try:
+            for _ in range(2):  # so that time in which our own loop was held up is not blamed on the sandbox
+                if (await asyncio.wait([ready], timeout=self._timeout / 2))[0]:
+                    return
+        finally:
+            loop.remove_reader(self._channel)
+        await self.stop()
+        raise Fault("timeout", f"the desktop did not answer in {self._timeout:g} s (env.request_timeout)")
+
+    async def stop(self) -> str:
+        """End every process in the sandbox. Returns what its server wrote to stderr."""
+        process, self._process = self._process, None
+        if process is None:
+            return ""
+        self._channel.close()
+        # Killing the first process inside makes bubblewrap wait for all the others before it exits itself.
+        if process.returncode is None:
+            try:
+                first = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+            except OSError:
+                first = []
+            with suppress(ProcessLookupError):
+                os.kill(int(first[0]) if first else process.pid, signal.SIGKILL)
+        return (await process.communicate())[1].decode(errors="replace")
+
+    async def close(self) -> None:
+        try:
+            await self.stop()
+        finally:
+            self._channel.close()
+            self._their_end.close()
+            while self._descriptors:
+                os.close(self._descriptors.pop())

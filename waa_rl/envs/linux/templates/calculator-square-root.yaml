@@ -1,0 +1,18 @@
+format: 1
+app: calculator
+instruction:
+  - Find the square root of $square with the calculator.
+  - Show the square root of $square on the display.
+params:
+  root, other: 32..999
+  square: = root * root
+shows:
+  - {role: text, text: $root}
+expert:
+  - type: $square
+    why: The calculator takes digits from the keyboard, so I type $square.
+  - click: {role: toggle button, name: sqrt}
+    why: The sqrt key takes the root of what is displayed.
+near_misses:
+  - with: {root: $other}
+  - skip: 2

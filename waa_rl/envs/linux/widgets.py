@@ -1,0 +1,86 @@
+"""The widgets on a screen, and finding the one that a template's target names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from waa_rl.actions.types import Point
+from waa_rl.envs.templates import Target
+from waa_rl.episode import Box
+
+_CAPTIONS = ("label", "static", "frame", "dialog", "panel", "filler", "word")
+"""Roles that often bear the name of the widget that is meant."""
+_SAME_ROLE = {"push button": "button"}  # AT-SPI renamed it in 2.54
+_MEMORY_USAGE = re.compile(r" - (High m|M)emory usage - .*")  # Chromium adds it to a tab's name, some time later
+_SMALLEST = 3  # pixels of width and of height
+
+
+@dataclass(frozen=True)
+class Widget:
+    """An entry of the accessibility tree. `box` is the part of it that is on the screen."""
+
+    name: str
+    role: str
+    box: Box
+    text: str = ""
+    parent: "Widget | None" = field(default=None, repr=False, compare=False)
+
+    def point(self, at: tuple[float, float] = (0.5, 0.5)) -> Point:
+        """The pixel at these fractions of its width and height."""
+        left, top, right, bottom = self.box
+        return left + round(at[0] * (right - left - 1)), top + round(at[1] * (bottom - top - 1))
+
+
+def from_records(records: Sequence[Mapping[str, Any]], *, covered_too: bool = False) -> list[Widget]:
+    """Those of the sandbox's list that are on the screen, and not under another window, a menu or a tooltip."""
+    widgets: list[Widget] = []
+    for record in records:
+        parent = None if record["parent"] is None else widgets[record["parent"]]
+        role = _SAME_ROLE.get(record["role"], record["role"])
+        name = _MEMORY_USAGE.sub("", record["name"]) if role == "page tab" else record["name"]
+        widgets.append(Widget(name.strip(), role, tuple(record["box"]), record["text"], parent))
+    return [
+        widget
+        for widget, record in zip(widgets, records, strict=True)
+        if min(widget.box[2] - widget.box[0], widget.box[3] - widget.box[1]) >= _SMALLEST
+        and (covered_too or not record["covered"])
+    ]
+
+
+def parts_named(targets: Sequence[Target]) -> list[str]:
+    """The cells and words that these targets could mean."""
+    names = (name for target in targets for name in (target.cell, target.name, target.text) if name)
+    return sorted({name.casefold() for name in names})
+
+
+def _plain(text: str) -> str:
+    words = " ".join(text.split()).casefold()
+    return words.removesuffix("...").removesuffix("…").removesuffix(":").strip() or words
+
+
+def _matches(widget: Widget, target: Target) -> bool:
+    role = "table cell" if target.cell else target.role and _SAME_ROLE.get(target.role, target.role)
+    pairs = (target.cell or target.name, widget.name), (role, widget.role), (target.text, widget.text)
+    return all(wanted is None or _plain(wanted) == _plain(found) for wanted, found in pairs)
+
+
+def _lineage(widget: Widget | None) -> list[Widget]:
+    return [*_lineage(widget.parent), widget] if widget else []
+
+
+def _all(target: Target, widgets: Sequence[Widget]) -> list[Widget]:
+    found = [widget for widget in widgets if _matches(widget, target)]
+    if target.inside:
+        candidates = {id(each): each for widget in widgets for each in _lineage(widget)}  # a holder may be unseen
+        holders = {id(holder) for holder in _all(target.inside, list(candidates.values()))}
+        found = [widget for widget in found if any(id(each) in holders for each in _lineage(widget))]
+    if target.nth:
+        return found[target.nth - (target.nth > 0) :][:1] if abs(target.nth) <= len(found) else []
+    return found
+
+
+def find(target: Target, widgets: Sequence[Widget]) -> Widget | None:
+    """Among several matches, an open menu's item comes first and a caption last."""
+    found = _all(target, widgets)
+    return min(found, key=lambda widget: (widget.role in _CAPTIONS, "menu item" not in widget.role), default=None)

@@ -1,0 +1,246 @@
+"""The files that a template sets up: text, workbooks, documents and archives."""
+
+import csv
+import html
+import io
+import json
+import re
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from waa_rl.envs.templates.checks import MAX_FILE_BYTES, NUMBER, column_name
+from waa_rl.envs.templates.source import Node, brief
+
+ALIGNMENTS = ("left", "center", "right", "justify")
+EMPHASES = ("bold", "italic", "underline")
+
+_STYLES = ("Normal", "Title", "Subtitle", "Quote", "List Bullet", "List Number", *(f"Heading {n}" for n in (1, 2, 3)))
+_ESCAPES: dict[str, Callable[[str], str]] = {
+    **dict.fromkeys((".html", ".htm", ".xml", ".svg", ".xcu"), html.escape),
+    ".json": lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+}
+
+Cells = dict[str, dict[str, Any]]
+"""By address: a `value`, a `formula` without its equals sign, and emphases."""
+
+
+def suffix_of(path: str) -> str:
+    return PurePosixPath(path).suffix.lower()
+
+
+class File:
+    """Its bytes are made when they are first needed, as most variants are drawn only to be validated."""
+
+    data: bytes
+
+
+@dataclass
+class Plain(File):
+    data: bytes
+
+
+@dataclass
+class Table(File):
+    sheets: dict[str, Cells]
+    as_csv: list[list[str]] | None = None
+
+    @cached_property
+    def data(self) -> bytes:  # type: ignore[override]
+        if self.as_csv is not None:
+            csv.writer(written := io.StringIO(), lineterminator="\n").writerows(self.as_csv)
+            return written.getvalue().encode()
+        from xlsxwriter import Workbook, utility  # slow to import, and most runs need none
+
+        with Workbook(buffer := io.BytesIO(), {"in_memory": True}) as book:
+            for name, cells in self.sheets.items():
+                sheet, widths = book.add_worksheet(name), dict[int, int]()
+                for address, cell in cells.items():
+                    text, look = cell.get("value", ""), book.add_format({k: 1 for k in EMPHASES if cell.get(k)})
+                    if "formula" in cell:  # with no result stored, the application computes one
+                        sheet.write_formula(address, cell["formula"], look, text)
+                    elif NUMBER.fullmatch(text):
+                        sheet.write_number(address, float(text), look)
+                    else:
+                        sheet.write_string(address, text, look)
+                    column = utility.xl_cell_to_rowcol(address)[1]
+                    widths[column] = max(widths.get(column, 12), min(60, len(text) + 2))
+                for column, width in widths.items():
+                    sheet.set_column(column, column, width)
+        return buffer.getvalue()
+
+
+@dataclass
+class Document(File):
+    paragraphs: list[dict[str, Any]]
+
+    @cached_property
+    def data(self) -> bytes:  # type: ignore[override]
+        import docx  # slow to import, and most runs need none
+        from docx.enum.text import WD_ALIGN_PARAGRAPH
+        from docx.shared import Pt
+
+        document = docx.Document()
+        for given in self.paragraphs:
+            paragraph = document.add_paragraph(style=given.get("style"))
+            run = paragraph.add_run(given["text"])
+            run.bold, run.italic, run.underline = (given.get(name) or None for name in EMPHASES)
+            if "size" in given:
+                run.font.size = Pt(given["size"])
+            if "align" in given:
+                paragraph.alignment = getattr(WD_ALIGN_PARAGRAPH, given["align"].upper())
+        document.save(buffer := io.BytesIO())
+        return buffer.getvalue()
+
+
+@dataclass
+class Archive(File):
+    files: dict[str, File | None]
+
+    @cached_property
+    def data(self) -> bytes:  # type: ignore[override]
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            for path, file in self.files.items():
+                entry = zipfile.ZipInfo(path if file else f"{path}/", (2024, 1, 1, 0, 0, 0))
+                entry.external_attr = (0o100644 if file else 0o40755) << 16
+                archive.writestr(entry, file.data if file else b"")
+        return buffer.getvalue()
+
+
+def names_folder(key: Node) -> bool:
+    return key.written.endswith(("/", "\\"))
+
+
+def read_files(node: Node | None, *, windows: bool) -> dict[str, File | None]:
+    """By path, where None is a folder."""
+    files: dict[str, File | None] = {}
+    given: set[PurePosixPath] = set()
+    kinds: dict[PurePosixPath, bool] = {}
+    for key, value in node.pairs() if node and node.value else ():
+        path = key.path(windows=windows)
+        if names_folder(key) and value.value:
+            raise key.error("a folder has no content. Give each file in it a line, with its whole path.")
+        folded = PurePosixPath(path.casefold() if windows else path)
+        is_file = dict.fromkeys(folded.parents, False) | {folded: not names_folder(key)}
+        if folded in given or any(kinds.setdefault(place, kind) != kind for place, kind in is_file.items()):
+            raise key.error(f"{brief(path)} clashes with a path above. A folder's path ends in a slash.")
+        given.add(folded)
+        if path == ".":
+            raise key.error("the episode's folder is always there. Name a file or folder in it.")
+        files[path] = None if names_folder(key) else _file(path, value, windows)
+    return files
+
+
+def _file(path: str, node: Node, windows: bool) -> File:
+    suffix = suffix_of(path)
+    keys = [] if node.is_text or node.is_list else [key.written.casefold() for key, _ in node.pairs()]
+    if "copy" in keys:
+        return _copy(node.fields(["copy"])["copy"])
+    if suffix == ".zip":
+        return Archive(read_files(node, windows=windows))
+    if suffix == ".xlsx":
+        named = node.fields(["sheets", "copy"])["sheets"].pairs() if keys else []
+        sheets = {_sheet_name(name): _set_up_cells(rows) for name, rows in named}
+        if len({name.casefold() for name in sheets}) < len(named):
+            raise node.error("two sheets have the same name.")
+        return Table(sheets or {"Sheet1": _set_up_cells(node)})
+    if suffix == ".csv" and node.is_list:
+        rows = [[cell.text() for cell in row.items()] for row in node.items()]
+        return Table({"": read_cells(node, formulas=False)}, rows)
+    if suffix == ".docx":
+        return Document([_set_up_paragraph(item) for item in node.items()] if node.value else [])
+    if suffix in (".xls", ".ods", ".doc", ".odt", ".pptx", ".odp"):
+        raise node.error(f"a {suffix} file cannot be made from text. Use .xlsx or .docx, or {{copy: a file of yours}}.")
+    lines = [item.text(_ESCAPES.get(suffix, str)) for item in node.items()]
+    return Plain("".join(line + "\n" * node.is_list for line in lines).encode())
+
+
+def _copy(node: Node) -> File:
+    folder, name = node.file.parent, node.text().replace("\\", "/")
+    if not (source := folder / name).resolve().is_relative_to(folder.resolve()) or not source.is_file():
+        raise node.error(f"there is no file {brief(name)} in the template's folder, {folder}. Put it there.")
+    if source.stat().st_size > MAX_FILE_BYTES:
+        raise node.error(f"{brief(name)} is larger than {MAX_FILE_BYTES:,} bytes.")
+    try:
+        return Plain(source.read_bytes())
+    except OSError as error:
+        raise node.error(f"cannot read {source}: {error.strerror}.") from None
+
+
+def _sheet_name(node: Node) -> str:
+    if len(name := _document_text(node)) > 31 or not name or re.search(r"[\\/?*:\[\]]|^'|'$", name):
+        raise node.error(f"{brief(name)} cannot name a sheet: use 1 to 31 characters, and none of \\ / ? * : [ ].")
+    return name
+
+
+def _document_text(node: Node) -> str:
+    if len(text := node.text()) > 32_000 or re.search(r"[\x00-\x08\x0b-\x1f]", text):
+        raise node.error("a cell or paragraph holds at most 32,000 characters, and no control character.")
+    return text
+
+
+def read_cell(node: Node, *, formulas: bool = True) -> dict[str, Any]:
+    """Only the template's own equals sign makes a formula."""
+    if node.is_text:
+        is_formula = formulas and node.written.startswith("=")
+        return {"formula": _formula(node)} if is_formula else {"value": _document_text(node)}
+    readers: dict[str, Callable[[Node], Any]] = {
+        "value": _document_text,
+        "formula": lambda value: flag if isinstance(flag := value.flag_or_text(), bool) else _formula(value),
+    }
+    fields = node.fields(["value", "formula", *EMPHASES])
+    return {name: readers.get(name, Node.flag)(value) for name, value in fields.items()}
+
+
+def _formula(node: Node) -> str:
+    """A parameter cannot add to its code."""
+    for name in node.names():
+        if not re.fullmatch(r"-?[\w. ]*", value := node.params.get(name, "")):
+            raise node.error(f"${name} can be {brief(value)}, which would change this formula. Put it in a cell.")
+    if node.written.count("(") != node.written.count(")"):
+        raise node.error("this formula's brackets do not match. Put it in single quotes if it holds a comma.")
+    return _document_text(node).removeprefix("=")
+
+
+def read_cells(node: Node, *, formulas: bool = True) -> Cells:
+    if node.value and not node.is_list:
+        raise node.error("a sheet is a list of rows, each written as - [Item, Price].")
+    return {
+        f"{column_name(x)}{y}": read_cell(cell, formulas=formulas)
+        for y, row in enumerate(node.items(), 1)
+        for x, cell in enumerate(row.items()[:16_384])
+        if cell.value
+    }
+
+
+def _set_up_cells(node: Node) -> Cells:
+    cells = read_cells(node)
+    if any(isinstance(cell.get("formula"), bool) for cell in cells.values()):
+        raise node.error("only a check can say `formula: true`. Write the formula out.")
+    return cells
+
+
+def read_paragraph(node: Node) -> dict[str, Any]:
+    if node.is_text:
+        return {"text": _document_text(node)}
+    fields = node.fields(["text", *EMPHASES, "align", "style", "size"], ["text"])
+    readers: dict[str, Callable[[Node], Any]] = {
+        "text": _document_text,
+        "align": lambda value: value.choice("alignment", ALIGNMENTS),
+        "style": Node.filled,
+        "size": lambda value: value.number(1, 999),
+    }
+    return {name: readers.get(name, Node.flag_or_text)(value) for name, value in fields.items()}
+
+
+def _set_up_paragraph(node: Node) -> dict[str, Any]:
+    paragraph = read_paragraph(node)
+    for name, value in ({} if node.is_text else node.fields(paragraph)).items():
+        if name in EMPHASES:
+            paragraph[name] = value.flag()
+        elif name == "style":
+            paragraph[name] = value.choice("style", [style.casefold() for style in _STYLES]).title()
+    return paragraph

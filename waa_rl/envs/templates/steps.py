@@ -1,0 +1,116 @@
+"""A scripted expert's steps. The desktop finds each target in its accessibility tree."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from waa_rl.actions.keys import split_chord
+from waa_rl.actions.types import MAX_NOTCHES, MAX_WAIT, Action, Direction, InvalidAction, Point, from_record
+from waa_rl.envs.templates.source import Node, brief
+
+MAX_STEPS = 50
+
+_POINTED = ("click", "double_click", "triple_click", "right_click", "middle_click", "move", "mouse_down", "mouse_up")
+_CHORDS = ("key", "key_down", "key_up")
+_KINDS = (*_POINTED, "drag", "scroll", "type", *_CHORDS, "wait", "done", "fail")
+_EXTRAS = {"drag": (("to",), ()), "scroll": (("on",), ("notches",))}
+"""The keys that a kind of step needs, and those that it may have."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A widget. Every field that is given must match."""
+
+    name: str | None = None
+    role: str | None = None
+    text: str | None = None
+    cell: str | None = None
+    inside: "Target | None" = None
+    nth: int | None = None
+    """Among the matches, from 1; negative from the end."""
+    at: tuple[float, float] = (0.5, 0.5)
+    """Where in its box to aim, as fractions of the width and height."""
+
+    def __str__(self) -> str:
+        parts = {"name": self.name, "role": self.role, "text": self.text, "cell": self.cell, "nth": self.nth}
+        own = [f"{key}: {value}" for key, value in (parts | {"in": self.inside}).items() if value is not None]
+        return "{" + ", ".join(own) + "}"
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str
+    why: str = ""
+    targets: tuple[Target, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def action(self, *points: Point) -> Action:
+        """`points` are where the targets were found."""
+        place = zip(("x", "y", "end_x", "end_y"), (value for point in points for value in point), strict=False)
+        return from_record({"type": self.kind, **dict(place), **self.details})
+
+
+def read_target(node: Node) -> Target:
+    if node.is_text:
+        return Target(node.filled())
+    fields = node.fields(["name", "role", "text", "cell", "in", "nth", "at"])
+    if not fields.keys() & {"name", "role", "text", "cell"}:
+        raise node.error("a target needs a name, role, text or cell.")
+    name, role, text, cell = (fields[key].text() if key in fields else None for key in ("name", "role", "text", "cell"))
+    if cell is not None and not re.fullmatch("[A-Za-z]{1,3}[1-9][0-9]*", cell):
+        raise fields["cell"].error(f"{brief(cell)} is no cell. Write one address, as B5.")
+    if (nth := fields["nth"].whole(-1000, 1000) if "nth" in fields else None) == 0:
+        raise fields["nth"].error("`nth` counts from 1, or from -1 for the last.")
+    at = [part.number(0, 1) for part in fields["at"].items()] if "at" in fields else [0.5, 0.5]
+    if len(at) != 2:
+        raise fields["at"].error("`at` is two fractions of the widget's box, as [0.9, 0.5].")
+    inside = read_target(fields["in"]) if "in" in fields else None
+    return Target(name, role, text, cell and cell.upper(), inside, nth, (at[0], at[1]))
+
+
+def read_steps(node: Node, *, reasons: bool) -> list[Step]:
+    if not node.value or len(node.items()) >= MAX_STEPS:
+        raise node.error(f"an expert has 1 to {MAX_STEPS - 1} steps.")
+    steps = [_step(item, reasons) for item in node.items()]
+    for item, step in zip(node.items()[:-1], steps, strict=False):
+        if step.kind in ("done", "fail"):
+            raise item.error(f"`{step.kind}` ends the episode, so it must be the last step.")
+    return steps
+
+
+def finished(steps: list[Step]) -> tuple[Step, ...]:
+    ends = steps and steps[-1].kind in ("done", "fail")
+    return tuple(steps) if ends else (*steps, Step("done", "Everything that the task asks for is done."))
+
+
+def _step(node: Node, reasons: bool) -> Step:
+    if node.is_text:
+        raise node.error("a step is an action and its reason, as `- key: ctrl+s` with `why: ...` on the next line.")
+    fields = node.fields([*_KINDS, "keys", "to", "on", "notches", "why"])
+    written = [key for key in fields if key in (*_KINDS, "keys")]
+    if len(written) != 1:
+        where = fields[written[1]] if written else node
+        raise where.error(f"a step has one action, and this has {len(written)}. Begin each step with a dash.")
+    kind, value = "key" if written == ["keys"] else written[0], fields[written[0]]
+    needed, allowed = _EXTRAS.get(kind, ((), ()))
+    node.fields([*written, *needed, *allowed, "why"], [*needed, "why"] if reasons else needed)
+    aimed = [value] * (kind in (*_POINTED, "drag")) + [fields[key] for key in needed]
+    details: dict[str, Any] = {}
+    if kind == "scroll":
+        details["direction"] = value.choice("direction", get_args(Direction))
+        details |= {"notches": fields["notches"].whole(1, MAX_NOTCHES)} if "notches" in fields else {}
+    elif kind == "type":
+        details["text"] = value.text()
+    elif kind in _CHORDS:
+        details["keys"] = [key for item in value.items() for key in split_chord(item.filled())]
+    elif kind == "wait" and value.value:
+        details["seconds"] = value.number(0, MAX_WAIT)
+    elif kind == "done":
+        details["answer"] = value.text()
+    why = " ".join(fields["why"].filled().split()) if "why" in fields else ""
+    step = Step(kind, why, tuple(map(read_target, aimed)), details)
+    try:
+        step.action(*[(0, 0)] * len(aimed))
+    except InvalidAction as error:
+        raise value.error(f"{str(error)[:100]}.") from None
+    return step
