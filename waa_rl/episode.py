@@ -3,19 +3,26 @@
 import hashlib
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from pprint import saferepr
+from typing import Any, Literal, NamedTuple
 
 from PIL import Image
 
 from waa_rl.actions.prompt import Prompt
-from waa_rl.actions.types import Action, Point
+from waa_rl.actions.types import Action, Point, Size
 
 Box = tuple[int, int, int, int]
 """Left, top, right, bottom in pixels; right and bottom are exclusive."""
 
-Ending = Literal["done", "fail", "max_steps", "stuck", "verdict"]
+Ending = Literal["done", "fail", "max_steps", "stuck", "verdict", "no_action"]
+
+Seed = tuple[int, ...]
+"""A place in a run, from which a random draw follows."""
+
+POLICY = "policy"
+"""The actor that is being trained or evaluated."""
 
 LARGEST_KEPT_DECODED = 256 * 256
 
@@ -32,6 +39,26 @@ class Task:
     """It cannot be done, and pays for saying so."""
     spec: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """Whatever the env needs to set the task up and score it."""
+
+    @property
+    def template(self) -> str | None:
+        """The fingerprint of the template of which it is a variant, if it is one."""
+        return self.spec.get("waa_rl_template")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for the same task under another name. One with no `spec` is known by its id."""
+        if self.template:
+            return self.template
+        content = {key: value for key, value in self.spec.items() if key != "id"} or self.id
+        return hashlib.sha256(saferepr((self.instruction, self.seed, content)).encode()).hexdigest()[:16]
+
+
+class Label(NamedTuple):
+    """A widget that can be clicked, by the name that a person would call it."""
+
+    name: str
+    box: Box
 
 
 class Observation:
@@ -67,6 +94,48 @@ class Observation:
         return buffer.getvalue()
 
 
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A screenshot as a prompt shows it."""
+
+    prompt: Prompt
+    observation: Observation
+    size: Size
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for pictures with the same pixels."""
+        return self.prompt.blank or self.observation.digest, self.size
+
+    def image(self) -> Image.Image:
+        return self.prompt.picture(self.observation.image, self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """All that a model is shown at one turn."""
+
+    prompt: Prompt
+    observation: Observation
+    earlier: tuple[Observation, ...] = ()
+    """The screens before the current one that the prompt shows, oldest first."""
+
+    @cached_property
+    def pictures(self) -> tuple[Picture, ...]:
+        shown = zip((*self.earlier, self.observation), self.prompt.image_sizes, strict=True)
+        return tuple(Picture(self.prompt, screen, size) for screen, size in shown)
+
+    @property
+    def image_key(self) -> tuple[object, ...]:
+        """Of the current screen."""
+        return self.pictures[-1].key
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for queries that show the model the same thing."""
+        return self.prompt, *(picture.key for picture in self.pictures)
+
+
 @dataclass(frozen=True)
 class Reply:
     """What the policy wrote. Training uses these token ids, as re-encoding the text can give others."""
@@ -91,6 +160,26 @@ class Turn:
     """None for an invalid turn, which leaves the desktop untouched."""
     problem: str = ""
     """Why the turn is invalid."""
+    actor: str = POLICY
+    """Who acted: `policy`, `expert`, or `demonstration` where a file does not say."""
+    reasoning: str = ""
+    """What the actor said of its action, in no dialect."""
+    earlier: tuple[Observation, ...] = ()
+    """The screens before this turn's that its prompt shows, oldest first."""
+
+    @classmethod
+    def scripted(cls, observation: Observation, action: Action | None, actor: str, reasoning: str = "") -> "Turn":
+        """A turn with no prompt and no reply. A student puts it in its own words."""
+        return cls(observation, Prompt("", "", (0, 0)), Reply(""), action, actor=actor, reasoning=reasoning)
+
+    @property
+    def query(self) -> Query:
+        return Query(self.prompt, self.observation, self.earlier)
+
+
+def screens_shown(prompt: Prompt, turns: Sequence[Turn]) -> tuple[Observation, ...]:
+    """Those of the `turns` before it that `prompt` shows."""
+    return tuple(turn.observation for turn in turns[len(turns) + 1 - len(prompt.image_sizes) :])
 
 
 @dataclass(frozen=True)
@@ -136,6 +225,11 @@ class Group:
     @property
     def turns(self) -> list[Turn]:
         return [turn for episode in self.episodes for turn in episode.turns]
+
+    @property
+    def as_played(self) -> "Group":
+        """Without the episodes that were added to it."""
+        return replace(self, episodes=tuple(episode for episode in self.episodes if not episode.replayed))
 
     @property
     def flat(self) -> bool:

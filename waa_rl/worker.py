@@ -11,14 +11,19 @@ from waa_rl.launch.bundle import SETTINGS
 from waa_rl.modes.checks import check
 from waa_rl.signals import interruptible
 from waa_rl.tracking.console import log_to_console
+from waa_rl.tracking.stored_settings import resumes, with_stored
 
 
 def main() -> int:
     log_to_console()
     try:
         with interruptible():
-            check(config := parse_config(read_json(Path(SETTINGS))["config"]))
-            modes.run(config, Path("run").absolute())
+            settings, run = read_json(Path(SETTINGS)), Path("run").absolute()
+            values, given = settings["config"], settings.get("given")
+            if given is not None and resumes(run, values):
+                values = with_stored(run, values, given)
+            check(config := parse_config(values))
+            modes.run(config, run)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code

@@ -70,7 +70,7 @@ class Algorithm(Settings, ABC):
 
     group_size: Annotated[int, Ge(2)] = 8
     gamma: Share = 0.95
-    normalise: Literal["mean_norm", "mean_std_norm"] = "mean_std_norm"
+    normalise: Literal["mean_norm", "mean_std_norm", "reward_std_norm"] = "reward_std_norm"
     invalid_penalty: NonNegative = 0.1
     clip_low: Share = 0.2
     clip_high: Positive = 0.28
@@ -86,7 +86,15 @@ class Algorithm(Settings, ABC):
         if np.ptp(scores) < 1e-12:
             return np.zeros(len(scores))
         centred: Floats = scores - scores.mean()
-        return centred / (scores.std(ddof=1) + _EPSILON) if self.normalise == "mean_std_norm" else centred
+        return centred if self.normalise == "mean_norm" else centred / (scores.std(ddof=1) + _EPSILON)
+
+    def compare(self, rewards: Floats, invalid: Floats) -> Floats:
+        """Centre the rewards, less the penalty for each one's share of `invalid` turns."""
+        penalties = self.invalid_penalty * invalid
+        if self.normalise != "reward_std_norm":
+            return self.centre(rewards - penalties)
+        # Where rewards tie, the spread is the penalty's own, and dividing by it would make it worth a success.
+        return self.centre(rewards) - (penalties - penalties.mean() if np.ptp(penalties) > 1e-12 else 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +105,7 @@ class GRPO(Algorithm):
         _, first, index = np.unique(rows.episode, return_index=True, return_inverse=True)
         # By share and not by count, so that a long success never ranks below a tidy failure.
         invalid_share = np.bincount(index, ~rows.valid) / np.bincount(index)
-        return self.centre(rows.totals()[first] - self.invalid_penalty * invalid_share)[index]
+        return self.compare(rows.totals()[first], invalid_share)[index]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,12 +119,12 @@ class GiGPO(Algorithm):
 
     def episode_term(self, rows: Rows) -> Floats:
         """Normalised over rows, so long episodes weigh more; a lone row keeps its score. Both as published."""
-        scores = rows.totals() - self.invalid_penalty * ~rows.valid
-        return self.centre(scores) if len(scores) > 1 else scores
+        rewards, invalid = rows.totals(), (~rows.valid).astype(np.float64)
+        return self.compare(rewards, invalid) if len(rewards) > 1 else rewards - self.invalid_penalty * invalid
 
     def step_term(self, rows: Rows) -> Floats:
-        scores = rows.returns(self.gamma) - self.invalid_penalty * ~rows.valid
-        term = np.zeros(len(scores))
+        returns, invalid, term = rows.returns(self.gamma), 1.0 - rows.valid, np.zeros(len(rows.valid))
         for state in np.unique(rows.state):
-            term[rows.state == state] = self.centre(scores[rows.state == state])
+            same = rows.state == state
+            term[same] = self.compare(returns[same], invalid[same])
         return term

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from waa_rl.algo.focus import Focus
 from waa_rl.envs import Env
 from waa_rl.envs.pool import Pool
 from waa_rl.episode import Task
 from waa_rl.errors import UserError
+from waa_rl.rollout.focus import Focus
 
 _ORDER, _LAYOUT, TRAIN, EVAL, _FOCUS = range(5)  # separate random streams
 

@@ -1,0 +1,64 @@
+"""What `play` asks of whoever acts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from waa_rl.actions import InvalidAction
+from waa_rl.actions.layouts import reasoning_of
+from waa_rl.actions.prompt import PromptBuilder, Step
+from waa_rl.envs import Desktop
+from waa_rl.episode import POLICY, Observation, Query, Reply, Seed, Task, Turn, screens_shown
+
+
+@dataclass(frozen=True)
+class Context:
+    """An episode so far. An agent keeps nothing of its own between turns, so one can play many episodes at once."""
+
+    task: Task
+    turns: tuple[Turn, ...]
+    observation: Observation
+    seed: Seed
+    """Of this turn alone."""
+    temperature: float
+    desktop: Desktop
+    """For an expert, which looks behind the screen. Only `play` acts on it."""
+
+
+class Agent(ABC):
+    @abstractmethod
+    async def act(self, context: Context) -> Turn | None:
+        """The next turn, or None to have the episode scored as it stands. Raises Fault if the machinery fails."""
+
+    def clear_cache(self) -> None:
+        """Drop whatever earlier episodes have left that could change a later reply."""
+        return
+
+
+class PromptedAgent(Agent):
+    """A model that is shown a prompt and answers in its dialect, wherever it runs."""
+
+    def __init__(self, builder: PromptBuilder) -> None:
+        self.builder = builder
+
+    @abstractmethod
+    async def reply(self, query: Query, context: Context) -> Reply: ...
+
+    def query(self, task: Task, turns: Sequence[Turn], seen: Observation, *, own: bool = True) -> Query:
+        """What the model is shown after `turns`. Unless they are its `own`, they are put in its words."""
+        if self.builder.native and not own:  # another's invalid reply has no translation, and changed nothing
+            turns = [turn for turn in turns if turn.action]
+        steps = [Step(t.action, t.observation.size, t.reasoning, t.reply.text if own else None) for t in turns]
+        prompt = self.builder.build(task.instruction, steps, seen.size)
+        return Query(prompt, seen, screens_shown(prompt, turns))
+
+    async def act(self, context: Context) -> Turn:
+        seen = context.observation
+        query = self.query(context.task, context.turns, seen)
+        reply = await self.reply(query, context)
+        action, problem = None, ""
+        try:
+            action = self.builder.parse(reply.text, seen.size, seen.pointer)
+        except InvalidAction as error:
+            problem = str(error)
+        return Turn(seen, query.prompt, reply, action, problem, POLICY, reasoning_of(reply.text), query.earlier)

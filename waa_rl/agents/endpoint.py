@@ -1,0 +1,81 @@
+"""A model on an OpenAI-compatible chat server, as an agent."""
+
+import asyncio
+import base64
+import io
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+from PIL import Image
+
+from waa_rl.actions.dialects import DIALECTS
+from waa_rl.actions.dialects.qwen import Qwen35
+from waa_rl.actions.prompt import PromptBuilder
+from waa_rl.agents.base import Context, PromptedAgent
+from waa_rl.agents.chat_client import ChatClient
+from waa_rl.episode import Picture, Query, Reply
+
+# The tokenizer is on the server, so its control tokens are known only by their usual shapes.
+_CONTROL_TOKEN = re.compile(
+    r"<\|[\w.-]+\|>|<(?:/?s|bos|eos|image|video|global-img|fake_token_around_image|(?:start|end)_of_\w+)>"
+)
+_CACHE_BYTES = 128 * 2**20
+
+# Left unset, these would come from the model's own generation settings, which local sampling ignores.
+_AS_LOCAL = {"top_p": 1.0, "top_k": -1, "repetition_penalty": 1.0}
+IMAGE_SETTINGS, THINKING = "mm_processor_kwargs", "chat_template_kwargs"
+
+
+def image_part(image: Image.Image) -> dict[str, Any]:
+    """A PNG, so that the server sees the pixels that a local model would."""
+    image.save(buffer := io.BytesIO(), "PNG", compress_level=3)
+    url = f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+class EndpointAgent(PromptedAgent):
+    def __init__(
+        self,
+        builder: PromptBuilder,
+        client: ChatClient,
+        image_processor: Mapping[str, Any],
+        record_prompt: Callable[[str], None] | None = None,
+    ) -> None:
+        """`record_prompt` is given the first prompt's messages, as text."""
+        super().__init__(builder)
+        self._client = client
+        self._image_settings = {IMAGE_SETTINGS: dict(image_processor)} if image_processor else {}
+        self._record_prompt = record_prompt
+        self._images: LRUCache[object, dict[str, Any]] = LRUCache(_CACHE_BYTES, lambda p: len(p["image_url"]["url"]))
+
+    async def reply(self, query: Query, context: Context) -> Reply:
+        prompt = query.prompt
+        messages = prompt.messages(set(_CONTROL_TOKEN.findall(prompt.system + prompt.transcript())))
+        if record := self._record_prompt:
+            self._record_prompt = None
+            record("\n".join(f"[{message['role']}]\n{_text(message)}\n" for message in messages))
+        images = iter([await self._image(picture) for picture in query.pictures])
+        for message in messages:
+            parts = [next(images) if part["type"] == "image" else part for part in message["content"]]
+            # Some servers take only a string from the system or the assistant.
+            message["content"] = parts if message["role"] == "user" else _text(message)
+        seed = int(np.random.default_rng(context.seed).integers(2**31))
+        fields = {"messages": messages, "temperature": context.temperature}
+        # The least missed come first.
+        optional = {**_AS_LOCAL, "seed": seed, **self._image_settings, THINKING: {"enable_thinking": prompt.thinking}}
+        completion = await self._client.complete(fields, optional)
+        xml = isinstance(DIALECTS[self.builder.dialect], Qwen35)
+        return completion.reply(self._client.server.max_new_tokens, xml=xml)
+
+    async def _image(self, picture: Picture) -> dict[str, Any]:
+        """A screenshot comes up in several prompts, and is encoded for the first."""
+        if (part := self._images.get(picture.key)) is None:
+            part = self._images[picture.key] = await asyncio.to_thread(lambda: image_part(picture.image()))
+        return part
+
+
+def _text(message: Mapping[str, Any]) -> str:
+    return "".join(part.get("text", "[screenshot]") for part in message["content"])

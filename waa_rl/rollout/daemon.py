@@ -1,0 +1,128 @@
+"""The rollout daemon: keeps the desktops playing, and hands the trainer one step's groups at a time."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from waa_rl.agents import Agent
+from waa_rl.concurrency import cancel_all, gather_or_cancel, yield_to_others
+from waa_rl.config.parse import import_class
+from waa_rl.config.schema import Config
+from waa_rl.envs import TaskSet
+from waa_rl.envs.pool import Pool, Usage
+from waa_rl.episode import Episode, Group, Seed, Task
+from waa_rl.rollout import schedule
+from waa_rl.rollout.curriculum import Curriculum, Demonstrations
+from waa_rl.rollout.groups import attempt, joined
+from waa_rl.rollout.play import play
+from waa_rl.tracking.successes import SuccessStore
+
+
+class RolloutDaemon:
+    """Subclass it, override `choose_task` or `run_episode`, and name the class in `backend.daemon_cls`."""
+
+    def __init__(self, config: Config, tasks: TaskSet, pool: Pool, agent: Agent, curriculum: Curriculum) -> None:
+        self.config = config
+        self.tasks = tasks
+        self.pool = pool
+        self.agent = agent
+        self._curriculum = curriculum
+        self._running: dict[int, asyncio.Task[Group]] = {}
+        self._begun = 0  # the index of the next group
+        self._ahead: asyncio.Task[None] | None = None
+
+    def choose_task(self, index: int) -> Task:
+        """The task of the run's `index`-th group."""
+        return self._curriculum.choose(self.tasks.train, index)
+
+    async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:
+        """Raises Fault if there is no true reward."""
+        return await play(self.agent, task, self.pool, seed=seed, temperature=temperature)
+
+    async def training_group(self, index: int) -> Group:
+        config = self.config
+        task = schedule.training_variant(config.env, self.choose_task(index), config.seed, index)
+        seed = config.seed, schedule.TRAIN, index
+        return await self._group(task, config.algo.group_size, seed, config.policy.temperature)
+
+    async def take(self, step: int) -> list[Group]:
+        """The groups that follow `step` updates, in the order in which they began, so quick ones are not favoured.
+
+        Groups of up to `trainer.max_staleness` later steps are begun ahead, each only when a desktop would otherwise
+        stand idle.
+        """
+        trainer = self.config.trainer
+        start, stop = step * trainer.tasks_per_step, (step + 1) * trainer.tasks_per_step
+        self._start_afresh()
+        if self._ahead:
+            self._ahead.cancel()
+        self._begun = max(self._begun, start)
+        while self._begun < stop:
+            self._begin()
+        horizon = min(trainer.steps, step + 1 + trainer.max_staleness) * trainer.tasks_per_step
+        self._ahead = asyncio.create_task(self._run_ahead(horizon))
+        groups = await asyncio.gather(*(self._running[index] for index in range(start, stop)))
+        for index in range(start, stop):
+            del self._running[index]
+        return await self._curriculum.review(groups, step)
+
+    async def evaluate(self, tasks: Sequence[Task], on_each: Callable[[Group], None] | None = None) -> list[Group]:
+        """`trainer.eval_episodes` episodes, dealt to the tasks in turn, on the same layouts every time."""
+        config = self.config
+
+        async def one(index: int) -> Group:
+            task = schedule.evaluation_variant(config.env, tasks, index)
+            group = await self._group(task, 1, (config.seed, schedule.EVAL, index), config.trainer.eval_temperature)
+            if on_each:
+                on_each(group)
+            return group
+
+        self._start_afresh()
+        return await gather_or_cancel(map(one, range(config.trainer.eval_episodes)))
+
+    def usage(self) -> Usage | None:
+        return self.pool.usage()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._curriculum.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._curriculum.load_state_dict(state)
+
+    async def aclose(self) -> None:
+        """End the episodes that were begun ahead."""
+        await cancel_all([*filter(None, [self._ahead]), *self._running.values()])
+
+    async def _group(self, task: Task, size: int, seed: Seed, temperature: float) -> Group:
+        async def run_episode(seed: Seed) -> Episode:
+            return await self.run_episode(task, seed, temperature)
+
+        return joined(await gather_or_cancel(attempt(run_episode, task, self.pool, (*seed, n)) for n in range(size)))
+
+    def _begin(self) -> None:
+        self._running[self._begun] = asyncio.create_task(self.training_group(self._begun))
+        self._begun += 1
+
+    async def _run_ahead(self, until: int) -> None:
+        while self._begun < until:
+            await yield_to_others()  # so that the episodes just begun are in the pool's queue
+            if self.pool.has_room.is_set():
+                self._begin()
+            else:
+                await self.pool.has_room.wait()
+
+    def _start_afresh(self) -> None:
+        # Cached features differ in their last bits with the batch that made them, and a resumed run has none.
+        if self.config.env.instant:
+            self.agent.clear_cache()
+
+
+def daemon_factory(
+    config: Config, folder: Path, pool: Pool, tasks: TaskSet, shown: Demonstrations
+) -> Callable[[Agent], RolloutDaemon]:
+    """In two steps, so that a wrong `backend.daemon_cls` is found before a model loads."""
+    path = config.backend.daemon_cls
+    daemon_class = import_class("backend.daemon_cls", path, RolloutDaemon) if path else RolloutDaemon
+    curriculum = Curriculum(config, pool, SuccessStore(folder, config.curriculum.replay_mb * 2**20), shown)
+    return lambda agent: daemon_class(config, tasks, pool, agent, curriculum)
