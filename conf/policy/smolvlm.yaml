@@ -2,6 +2,7 @@
 policy:
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   dialect: calls
+  prompt: native
   max_pixels: 262144
   max_new_tokens: 32
   # One 512 px tile: splitting would make 17 of them.

@@ -7,18 +7,22 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from waa_rl.config.schema import TINY, Config, HardwareConfig, PolicyConfig
+from waa_rl.config.schema import TINY, Config, PolicyConfig
 from waa_rl.errors import UserError
 from waa_rl.policy.adapters import fingerprint, load_adapter, new_adapter
+from waa_rl.policy.base_model import check_source, check_weights
+from waa_rl.policy.device import choose_device
+from waa_rl.policy.fast.runner import FastRunner
 from waa_rl.policy.policy import Policy
-from waa_rl.policy.tiny.cache import tiny_for_run
+from waa_rl.policy.save import REMOVED_PROCESSOR
+from waa_rl.policy.tiny.cache import cache_folder, tiny_for_run
 from waa_rl.tracking.checkpoint_files import find_adapter, find_model
 
 
 def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Policy:
     """The policy as it starts the run in `run`, or as one of that run's checkpoints holds it."""
     settings, hardware, full = config.policy, config.hardware, config.sft.full
-    device = _device(hardware)
+    device = choose_device(hardware)
     transformers.logging.disable_progress_bar()
     adapter = (
         None if full else checkpoint or (find_adapter(settings.lora_checkpoint) if settings.lora_checkpoint else None)
@@ -32,29 +36,71 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     # Weights that train stay in float32, where small updates are not rounded away; autocast does the rest.
     dtype = torch.float32 if full else getattr(torch, hardware.dtype)
     try:
-        processor = transformers.AutoProcessor.from_pretrained(source)
-        model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
-            source, dtype=dtype, device_map=device, use_safetensors=True, **_quantisation(settings, dtype)
+        if not checkpoint:  # a run that has begun keeps the model that it began with
+            check_source(source, settings)
+        processor = _processor(source)
+        model, found = transformers.AutoModelForImageTextToText.from_pretrained(
+            source,
+            dtype=dtype,
+            device_map=device,
+            use_safetensors=True,
+            ignore_mismatched_sizes=True,  # for `check_weights` to name them
+            output_loading_info=True,
+            **_quantisation(settings, dtype),
         )
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise UserError(
-            f"policy.model={settings.model} cannot be loaded: {str(error).splitlines()[0]}\n"
+            f"policy.model={settings.model} cannot be loaded: {str(error).strip().splitlines()[0][:400]}\n"
             "It must be an image-text model with safetensors weights, in a folder or reachable on the hub."
         ) from error
+    unexpected = () if checkpoint else found["unexpected_keys"]
+    check_weights(settings.model, model, found["missing_keys"], unexpected, found["mismatched_keys"])
+    _check_quantised(model, config)
+    for layer in model.modules():
+        # On such a CPU, bitsandbytes would repack the weights at the first sample, for a kernel with no backward pass.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
     _configure_processor(processor, settings)
     base = fingerprint(model)  # now, as an adapter may replace the embeddings
     torch.manual_seed(config.seed)
     if hardware.gradient_checkpointing:
         model.activation_checkpointing_enable()
     if adapter:
-        model = load_adapter(model, adapter, settings, base)
+        learns = config.mode in ("train", "sft", "validate")
+        model = load_adapter(model, processor.tokenizer, adapter, settings, base, learns=learns)
     elif config.mode == "eval":
         model.requires_grad_(False)
     elif not full:
         model = new_adapter(model, settings)
     policy = Policy(model, processor, settings, hardware)
     policy.base_fingerprint = base
+    # RL seldom sees a screen again in a later run, and the tiny model's tower is faster than the disk.
+    recurring = (config.mode == "sft" or config.grounding.evaluate) and settings.model != TINY
+    if recurring and config.sft.feature_disk_mb and isinstance(policy.runner, FastRunner):
+        limit = config.sft.feature_disk_mb * 2**20
+        policy.runner.vision.keep_on_disk(cache_folder() / "features", limit, hardware.dtype)
     return policy
+
+
+def _processor(source: str) -> Any:
+    stored, _ = transformers.ImageProcessingMixin.get_image_processor_dict(source)
+    if not stored.get("image_processor_type", "").startswith(REMOVED_PROCESSOR):
+        return transformers.AutoProcessor.from_pretrained(source)
+    images = transformers.Qwen2VLImageProcessor.from_dict(stored)
+    return transformers.AutoProcessor.from_pretrained(source, image_processor=images)
+
+
+def _check_quantised(model: Any, config: Config) -> None:
+    """Of a model that was saved in 4 bits, as Unsloth's are."""
+    setting = f"policy.model={config.policy.model}"
+    if config.sft.full and getattr(model, "is_quantized", False):
+        raise UserError(f"{setting} is quantised, so sft.full=true cannot train it. Name its 16-bit original.")
+    for name, layer in model.named_modules():
+        if type(layer).__name__ == "Linear4bit" and not hasattr(layer.weight, "quant_state"):
+            raise UserError(
+                f"{setting} holds {name} unquantised, but its llm_int8_skip_modules, which may date from before "
+                "transformers 4.52, do not list it. Name its 16-bit original, with policy.load_in_4bit=true."
+            )
 
 
 def _quantisation(settings: PolicyConfig, dtype: torch.dtype) -> dict[str, Any]:
@@ -70,17 +116,6 @@ def _quantisation(settings: PolicyConfig, dtype: torch.dtype) -> dict[str, Any]:
         llm_int8_skip_modules=["lm_head", *(f"model.{name}" for name in exact)],
     )
     return {"quantization_config": config}
-
-
-def _device(hardware: HardwareConfig) -> str:
-    if hardware.threads:
-        torch.set_num_threads(hardware.threads)
-    if hardware.gpus and not torch.cuda.is_available():
-        raise UserError(
-            f"hardware={hardware.name} needs a CUDA GPU, and torch finds none. Check the driver with nvidia-smi, "
-            "or use hardware=cpu, or dry_run=true to see the plan."
-        )
-    return "cuda:0" if hardware.gpus else "cpu"
 
 
 def _configure_processor(processor: Any, settings: PolicyConfig) -> None:

@@ -1,23 +1,23 @@
 """Sampling replies and scoring them again, under one and the same distribution."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from waa_rl.config.memory import MOST_LOGITS
 from waa_rl.config.schema import HardwareConfig, PolicyConfig
-from waa_rl.episode import Reply
+from waa_rl.episode import Reply, Seed
 from waa_rl.errors import UserError
-from waa_rl.policy.batched import BatchedRunner, supported
+from waa_rl.policy.fast.runner import FastRunner, supported
 from waa_rl.policy.runner import Query, Runner
-
-Seed = tuple[int, ...]
 
 
 class Policy:
@@ -33,7 +33,7 @@ class Policy:
         self.base_fingerprint = ""
         self.base = model.get_base_model() if hasattr(model, "peft_config") else model
         self.runner = (
-            BatchedRunner(self.base, processor, hardware.micro_batch_tokens, hardware.feature_cache_mb * 2**20)
+            FastRunner(self.base, processor, hardware)
             if supported(self.base.config)
             else Runner(self.base, processor, hardware.micro_batch_tokens)
         )
@@ -49,8 +49,7 @@ class Policy:
 
     def tokens_of(self, text: str) -> tuple[int, ...]:
         """A demonstrated reply as the tokens that would have sampled it."""
-        ids = self.processor.tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-        return (*ids, self._stop[0])
+        return (*self.runner.template.tokens(text), self._stop[0])
 
     def _log_distribution(self, logits: Tensor, temperature: float) -> Tensor:
         return (logits.float() / temperature).masked_fill(self._banned, -torch.inf).log_softmax(-1)
@@ -76,55 +75,68 @@ class Policy:
             return [reply for part in parts for reply in self._sample(queries[part], seeds[part], temperature)]
 
     def _sample(self, queries: Sequence[Query], seeds: Sequence[Seed], temperature: float) -> list[Reply]:
-        limit = self.settings.max_new_tokens
-        dice = np.array([np.random.default_rng(seed).random(limit) for seed in seeds])
-        drawn: list[list[tuple[int, float, float]]] = [[] for _ in queries]
+        limit, device = self.settings.max_new_tokens, self.base.device
+        dice = torch.from_numpy(np.array([np.random.default_rng(seed).random(limit) for seed in seeds])).to(device)
+        # Each token, its log-probability and the entropy. They stay on the device until all replies have ended.
+        drawn = torch.zeros(len(queries), 3, limit, dtype=torch.float64, device=device)
+        counts = np.zeros(len(queries), dtype=np.int64)
 
         def choose(logits: Tensor, rows: list[int]) -> Tensor:
+            """`rows` are consecutive, and equally far."""
+            own, place = slice(rows[0], rows[-1] + 1), int(counts[rows[0]])
             logprobs = self._log_distribution(logits, temperature or 1.0)
             probabilities = logprobs.exp()
-            if probabilities.isnan().any():
-                raise UserError("The model's outputs are NaN. Start a new run with a lower trainer.lr.")
             if temperature:
-                cumulative = probabilities.double().cumsum(-1)
-                rolls = torch.from_numpy(dice[rows, len(drawn[rows[0]])]).to(logits.device)[:, None]
-                tokens = torch.searchsorted(cumulative, rolls * cumulative[:, -1:], right=True)[:, 0]
+                cumulative = probabilities.cumsum(-1, dtype=torch.float64)
+                tokens = torch.searchsorted(cumulative, dice[own, place, None] * cumulative[:, -1:], right=True)
+                tokens = tokens.clamp_(max=logits.shape[1] - 1)  # where the logits are NaN
             else:
-                tokens = logprobs.argmax(-1)
-            chosen = logprobs.gather(1, tokens[:, None])[:, 0]
-            entropies = -(probabilities * logprobs.masked_fill(self._banned, 0)).sum(-1)
-            for row, *values in zip(rows, tokens.tolist(), chosen.tolist(), entropies.tolist(), strict=True):
-                drawn[row].append(tuple(values))
-            return tokens
+                tokens = logprobs.argmax(-1, keepdim=True)
+            entropies = -(probabilities * logprobs.masked_fill(self._banned, 0)).sum(-1, keepdim=True)
+            drawn[own, :, place] = torch.cat([tokens.double(), logprobs.gather(1, tokens), entropies], dim=1)
+            counts[own] += 1
+            return tokens[:, 0]
 
         self.runner.generate(queries, choose, self._stop, limit)
-        replies = []
-        for row in drawn:
-            ids, logprobs, entropies = zip(*row, strict=True)
-            ended = ids[-1] in self._stop
-            text = self.processor.tokenizer.decode(
-                ids[:-1] if ended else ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
-            replies.append(Reply(text, ids, logprobs, self.version, sum(entropies) / len(ids), not ended))
-        return replies
+        return [self._reply(*row[:, :count]) for row, count in zip(drawn.cpu().numpy(), counts, strict=True)]
+
+    def _reply(self, tokens: NDArray[Any], logprobs: NDArray[Any], entropies: NDArray[Any]) -> Reply:
+        """Up to the first stop token."""
+        drawn = tuple(map(int, tokens))
+        end = next((place for place, token in enumerate(drawn) if token in self._stop), len(drawn))
+        entropy = float(entropies[: end + 1].mean())
+        if math.isnan(entropy):
+            raise UserError("The model's outputs are NaN. Start a new run with a lower trainer.lr.")
+        text = self.processor.tokenizer.decode(
+            drawn[:end], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        chosen = tuple(logprobs[: end + 1].tolist())
+        return Reply(text, drawn[: end + 1], chosen, self.version, entropy, end == len(drawn))
 
     def logprobs(self, queries: Sequence[Query], replies: Sequence[Sequence[int]], temperature: float) -> Tensor:
         """Each reply token's log-probability: [rows, longest reply], and 0 after a reply's end."""
+        ids = torch.tensor([[token] for reply in replies for token in reply])
+        scores = self.logprobs_of(ids, queries, replies, temperature)[:, 0]
+        return pad_sequence(list(torch.split(scores, list(map(len, replies)))), batch_first=True)
+
+    def logprobs_of(
+        self, ids: Tensor, queries: Sequence[Query], replies: Sequence[Sequence[int]], temperature: float
+    ) -> Tensor:
+        """Those of any tokens in the place of each reply token. `ids` is [reply tokens end to end, candidates]."""
 
         def score(states: Tensor, ids: Tensor) -> Tensor:
             with self._precision():
                 logits = self.runner.logits(states)
-            return self._log_distribution(logits, temperature).gather(1, ids[:, None])[:, 0]
+            return self._log_distribution(logits, temperature).gather(1, ids)
 
         with self._precision():
             states = self.runner.reply_states(queries, replies)
-        ids = torch.tensor([token for reply in replies for token in reply], device=states.device)
+        ids = ids.to(states.device)
         if len(ids) <= (chunk := MOST_LOGITS // len(self._banned)):
-            scores = score(states, ids)
-        else:  # a few at a time, and again in the backward pass: they outweigh all other activations
-            parts = zip(states.split(chunk), ids.split(chunk), strict=True)  # type: ignore[no-untyped-call]
-            scores = torch.cat([checkpoint(score, *part, use_reentrant=False) for part in parts])
-        return pad_sequence(list(torch.split(scores, list(map(len, replies)))), batch_first=True)
+            return score(states, ids)
+        # A few at a time, and again in the backward pass: they outweigh all other activations.
+        parts = zip(states.split(chunk), ids.split(chunk), strict=True)  # type: ignore[no-untyped-call]
+        return torch.cat([checkpoint(score, *part, use_reentrant=False) for part in parts])
 
     def _precision(self) -> torch.autocast:
         return torch.autocast(self.base.device.type, torch.bfloat16, self.hardware.dtype == "bfloat16")

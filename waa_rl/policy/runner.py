@@ -1,7 +1,7 @@
 """How prompts reach a model and logits come back. This runner is plain, and right for any image-text model."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,28 +11,15 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from waa_rl.actions.chat import ChatTemplate
 from waa_rl.actions.prompt import Prompt
-from waa_rl.episode import Observation
+from waa_rl.episode import Query
+
+__all__ = ["Choose", "Query", "Runner"]
 
 Choose = Callable[[Tensor, list[int]], Tensor]
 """Takes next-token logits [rows, vocabulary] and those rows' numbers; gives each row's token."""
 
 _EXTENDED = {"attention_mask": 1, "mm_token_type_ids": 0, "token_type_ids": 0}
 """The processor's per-token tensors, and the value that each has at a reply token."""
-
-
-@dataclass(frozen=True, eq=False)
-class Query:
-    prompt: Prompt
-    observation: Observation
-
-    @property
-    def image_key(self) -> tuple[object, ...]:
-        return self.prompt.blank or self.observation.digest, self.prompt.image_size
-
-    @property
-    def key(self) -> tuple[object, ...]:
-        """Equal for queries that show the model the same thing."""
-        return self.prompt, self.image_key
 
 
 class Runner:
@@ -43,16 +30,18 @@ class Runner:
         self.budget = budget
         self.model = model
         self.processor = processor
-        self.text = ChatTemplate(processor).text
+        self.template = ChatTemplate(processor)
+        self.text = self.template.text
         self._lengths: LRUCache[Prompt, int] = LRUCache(4096)
+        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
 
     def encode(self, query: Query) -> Any:
         """The processor's output for one row. It is never truncated: a cut could fall inside the image."""
         text = self.text(query.prompt)
         bos = self.processor.tokenizer.bos_token
-        picture = query.prompt.picture(query.observation.image)
+        images = [picture.image() for picture in query.pictures]
         inputs = self.processor(
-            text=[text], images=[[picture]], add_special_tokens=not (bos and text.startswith(bos)), return_tensors="pt"
+            text=[text], images=[images], add_special_tokens=not (bos and text.startswith(bos)), return_tensors="pt"
         )
         return inputs.to(self.model.device, self.model.dtype)
 
@@ -80,6 +69,8 @@ class Runner:
             inputs["input_ids"] = torch.cat([inputs["input_ids"], ids], dim=1)
             for name in _EXTENDED.keys() & inputs.keys():
                 inputs[name] = torch.cat([inputs[name], torch.full_like(ids, _EXTENDED[name])], dim=1)
+            if self._keeps_logits:  # those of a prompt's tokens would outweigh all other activations
+                inputs["logits_to_keep"] = len(reply) + 1
             rows.append(self.model(**inputs, use_cache=False).logits[0, -len(reply) - 1 : -1])
         return torch.cat(rows)
 

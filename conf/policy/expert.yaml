@@ -1,0 +1,3 @@
+# The env's scripted expert. It needs no model, and no prompt.
+agent: expert
+model: expert

@@ -1,0 +1,98 @@
+"""The local model as an agent. It gathers the turns of concurrent episodes into batches."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from waa_rl.actions.prompt import Prompt
+from waa_rl.agents import Context, PromptedAgent
+from waa_rl.concurrency import yield_to_others
+from waa_rl.episode import Episode, Query, Reply, Seed, Turn
+from waa_rl.policy.executor import ModelExecutor
+from waa_rl.policy.policy import Policy
+
+
+@dataclass(frozen=True)
+class _Request:
+    query: Query
+    seed: Seed
+    temperature: float
+    reply: asyncio.Future[Reply]
+
+
+class LocalAgent(PromptedAgent):
+    def __init__(self, policy: Policy, executor: ModelExecutor, record_prompt: Callable[[str], None]) -> None:
+        """`record_prompt` is given the first prompt, as the chat template renders it."""
+        super().__init__(policy.builder)
+        self.policy = policy
+        self.executor = executor
+        self._record_prompt: Callable[[str], None] | None = record_prompt
+        self._pending: deque[_Request] = deque()
+        self._worker: asyncio.Task[None] | None = None
+
+    async def reply(self, query: Query, context: Context) -> Reply:
+        return await self.sample(query, context.seed, context.temperature)
+
+    async def sample(self, query: Query, seed: Seed, temperature: float) -> Reply:
+        self._note(query.prompt)
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._pending.append(_Request(query, seed, temperature, reply))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await reply
+
+    def imitate(self, episode: Episode, number: int) -> Turn:
+        """Another's turn, with the prompt and the tokens of this model had it acted so. Call it on the executor."""
+        *past, turn = map(self._within_reach, episode.turns[: number + 1])
+        assert turn.action is not None
+        shown, taught = self.builder.demonstrated(turn.action, turn.observation.size, turn.reasoning)
+        query = self.query(episode.task, past, turn.observation, own=False)
+        self._note(query.prompt)
+        prompt, reply = replace(query.prompt, prefill=shown), Reply(taught, self.policy.tokens_of(taught))
+        return replace(turn, prompt=prompt, reply=reply, earlier=query.earlier)
+
+    def _within_reach(self, turn: Turn) -> Turn:
+        """Without reasoning that would use up the reply: a model that learnt it would be cut off before its action."""
+        if turn.action and turn.reasoning:
+            _, taught = self.builder.demonstrated(turn.action, turn.observation.size, turn.reasoning)
+            if len(self.policy.tokens_of(taught)) > self.policy.settings.max_new_tokens:
+                return replace(turn, reasoning="")
+        return turn
+
+    def clear_cache(self) -> None:
+        self.policy.runner.forget()
+
+    def _note(self, prompt: Prompt) -> None:
+        if record := self._record_prompt:
+            self._record_prompt = None
+            record(self.policy.runner.text(prompt))
+
+    async def _work(self) -> None:
+        while self._pending:
+            count = 0
+            while count != len(self._pending):
+                count = len(self._pending)
+                await yield_to_others()
+            for request, answer in await self.executor.run(self._answer):
+                if request.reply.done():
+                    continue
+                if isinstance(answer, Exception):
+                    request.reply.set_exception(answer)
+                else:
+                    request.reply.set_result(answer)
+
+    def _answer(self) -> list[tuple[_Request, Reply | Exception]]:
+        """Takes the requests only once it has the model, so that those made while it waited come along."""
+        batches = defaultdict(list)
+        while self._pending:
+            if not (request := self._pending.popleft()).reply.done():
+                batches[request.temperature].append(request)
+        answers: list[tuple[_Request, Reply | Exception]] = []
+        for temperature, batch in batches.items():
+            try:
+                replies = self.policy.sample([r.query for r in batch], [r.seed for r in batch], temperature)
+                answers += zip(batch, replies, strict=True)
+            except Exception as error:
+                answers += [(request, error) for request in batch]
+        return answers

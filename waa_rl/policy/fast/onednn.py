@@ -1,0 +1,43 @@
+"""Frozen float32 linear layers on an x86 CPU, through oneDNN. torch's default, MKL, is half as fast on AMD's."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Module
+
+_LEAST_WEIGHTS = 2**16  # a smaller product costs less than the call
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return result
+
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, layer: Linear) -> Tensor:
+        ctx.layer = layer
+        return _product(inputs, layer.weight, layer.bias).detach()  # not a view, so that LoRA may add in place
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _product(gradient, ctx.layer.weight.T), None
+
+
+def _forward(layer: Linear, inputs: Tensor) -> Tensor:
+    if not inputs.requires_grad:
+        return _product(inputs, layer.weight, layer.bias)
+    result: Tensor = _FrozenLinear.apply(inputs, layer)
+    return result
+
+
+def use_onednn(model: Module) -> None:
+    if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
+        return
+    for layer in model.modules():
+        if type(layer) is Linear and not any(weight.requires_grad for weight in layer.parameters()):
+            weight = layer.weight
+            if weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS:
+                layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
