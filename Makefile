@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 VERL_ENV ?= .venv-verl
+FLASH_ATTN ?= 1
+
+# Later wheels of torch are built for CUDA 13, which a driver before 580 cannot run.
+TORCH = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | awk -F. 'NR == 1 && /^[0-9]/ && $$1 < 580 { print "\"torch<2.11\"" }')
 
 .PHONY: run test lint verl-env
 
@@ -20,19 +24,21 @@ lint: .venv/.dev
 
 # The interpreter of backend=verl. vLLM comes only with a GPU, and flash-attn only with one that can run it.
 verl-env: CAPABILITY = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^[0-9]+\.' | sort -n | head -1 | cut -d. -f1)
+verl-env: FLASH = $(and $(filter-out 0,$(FLASH_ATTN)),$(filter-out 3 5 6 7,$(CAPABILITY)))
 verl-env:
+	$(if $(shell test -x "$(VERL_ENV)/bin/pip" && echo made),"$(VERL_ENV)/bin/python",$(PYTHON)) requirements/check_machine.py $(if $(CAPABILITY),vllm) $(if $(FLASH),flash-attn)
 	test -x "$(VERL_ENV)/bin/pip" || $(PYTHON) -m venv "$(VERL_ENV)"
 	"$(VERL_ENV)/bin/pip" install -r requirements/verl$(if $(CAPABILITY),-gpu).txt
-	$(if $(filter-out 3 5 6 7,$(CAPABILITY)),"$(VERL_ENV)/bin/pip" install wheel ninja && "$(VERL_ENV)/bin/pip" install --no-build-isolation flash-attn==2.8.3)
+	$(if $(FLASH),"$(VERL_ENV)/bin/pip" install wheel ninja && "$(VERL_ENV)/bin/pip" install --no-build-isolation flash-attn==2.8.3)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "waa_rl needs Python 3.11 or newer. Name one: make run PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
+	$(BIN)/pip install -e . $(TORCH)
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/pip install -e '.[dev]' $(TORCH)
 	touch $@ .venv/.run

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -18,16 +19,19 @@ from omegaconf.errors import OmegaConfBaseException
 
 from waa_rl import modes
 from waa_rl.config import compose
+from waa_rl.config.given import given_keys
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
 from waa_rl.config.shipped import ROOT
 from waa_rl.errors import UserError
 from waa_rl.launch.sweep import Sweep
-from waa_rl.launch.sweep_job import note_job, run_job
+from waa_rl.launch.sweep_job import finished_job, note_job, run_job
 from waa_rl.modes.checks import check
+from waa_rl.modes.own_prompt import check_screenshots, with_trained_prompt
 from waa_rl.signals import interruptible
 from waa_rl.tracking.checkpoint_files import checkpoints
 from waa_rl.tracking.console import log_to_console, say
+from waa_rl.tracking.stored_settings import resumes, with_stored
 
 
 def _resolved(composed: DictConfig) -> dict[str, Any]:
@@ -38,11 +42,19 @@ def _resolved(composed: DictConfig) -> dict[str, Any]:
         raise UserError(f"{error.full_key}: {cause}. To keep ${{...}} as text, write \\${{...}}.") from None
 
 
-def _checked(composed: DictConfig) -> Config:
-    config = parse_config(_resolved(composed))
-    check(config)
+def _checked(composed: DictConfig, folder: Path, *, same_job: bool = False) -> tuple[Config, list[str]]:
+    """The config, and the keys of it that the user gave."""
     log_to_console()
-    return config
+    values = _resolved(composed)
+    given = given_keys(HydraConfig.get().overrides.task)
+    local = values["launch"]["name"] == "local"  # a remote job meets its stored run over there
+    if local and (same_job or resumes(folder, values)):
+        config = parse_config(with_stored(folder, values, given))
+    else:
+        config = with_trained_prompt(parse_config(values), given)
+    check_screenshots(config.policy, given)
+    check(config)
+    return config, given
 
 
 @contextmanager
@@ -65,9 +77,9 @@ def _single(composed: DictConfig, folder: Path) -> float | None:
     try:
         if (launcher := HydraConfig.get().runtime.choices["hydra/launcher"]) != "basic":
             raise UserError(f"hydra/launcher={launcher} does nothing without -m. Add -m, even for one job.")
-        config = _checked(composed)
+        config, given = _checked(composed, folder)
         with _told_how_to_resume(config, folder):
-            return modes.run(config, folder)
+            return modes.run(config, folder, given)
     except UserError as error:
         _exit(error)  # or Hydra would print a line of its own
     finally:
@@ -77,9 +89,11 @@ def _single(composed: DictConfig, folder: Path) -> float | None:
 
 def _in_sweep(composed: DictConfig, folder: Path) -> float | None:
     overrides = list(HydraConfig.get().overrides.task)
+    finished = finished_job(folder, overrides)  # an evaluation has no checkpoint, and must not be played again
     note_job(folder, overrides)
     try:
-        return run_job(_checked(composed), folder, Path(HydraConfig.get().sweep.dir), modes.run)
+        config, given = _checked(composed, folder, same_job=finished)
+        return run_job(config, folder, Path(HydraConfig.get().sweep.dir), partial(modes.run, given=given))
     except Exception as error:
         note_job(folder, overrides, str(error) or type(error).__name__)
         say(f"This job failed: {error}", "red")  # Hydra runs the other jobs, and raises it again at the end

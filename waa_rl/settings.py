@@ -17,10 +17,16 @@ Operational = Annotated[T, OPERATIONAL]
 """A setting that does not define the experiment, and so may change when a run resumes."""
 
 
+def key_of(field_name: str) -> str:
+    """A field whose key is also the name of a method ends in an underscore, as `desktops_` does."""
+    return field_name.removesuffix("_")
+
+
 class Settings:
     """Base of the dataclasses that config groups become. Raise UserError in `__post_init__` to refuse one."""
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {
+        "alias_generator": key_of,
         "extra": "forbid",
         "allow_inf_nan": False,
         "coerce_numbers_to_str": True,

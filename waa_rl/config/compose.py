@@ -14,13 +14,14 @@ from waa_rl.config.parse import PLUGGABLE, explain_unknown_key, shipped_classes
 from waa_rl.config.schema import Config
 from waa_rl.config.shipped import ROOT
 from waa_rl.errors import UserError, suggest
+from waa_rl.settings import key_of
 
 
 def _defaults(cls: type) -> dict[str, Any]:
     values = {}
     for field in dataclasses.fields(cls):
         if field.default is not dataclasses.MISSING:
-            values[field.name] = field.default
+            values[key_of(field.name)] = field.default
         elif field.default_factory is not dataclasses.MISSING:
             made: Any = field.default_factory()
             values[field.name] = _defaults(type(made)) if dataclasses.is_dataclass(made) else made

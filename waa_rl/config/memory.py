@@ -4,6 +4,8 @@ import math
 import os
 from dataclasses import dataclass
 
+from waa_rl.actions.layouts import LAYOUTS
+from waa_rl.actions.prompt import SUMMARY_LENGTH
 from waa_rl.config.schema import Config
 from waa_rl.episode import LARGEST_KEPT_DECODED
 
@@ -15,6 +17,7 @@ _UNKNOWN_SCREEN = 1920, 1080
 _PNG_BYTES_PER_PIXEL = 1.0  # a desktop with a photograph on it; windows compress far better
 _NF4_BYTES = 0.516  # four bits, and a share of each block's scale
 _TEMPLATE_TOKENS = 32
+_STEP_BYTES, _NATIVE_STEP_BYTES = 48, 160  # what a prompt puts around one recalled step
 _FUSED_LOGIT_ROWS = 512  # verl's fused loss makes logits for this many tokens at a time
 
 # Allowances, in GiB.
@@ -40,8 +43,13 @@ class Estimate:
     """vLLM's part of `gpu`."""
 
     @property
+    def share(self) -> float:
+        """Of the GPU's memory or the host's, whichever is fuller."""
+        return max(self.host / self.host_limit, self.gpu / (self.gpu_limit or math.inf))
+
+    @property
     def fits(self) -> bool:
-        return self.host <= self.host_limit and self.gpu <= (self.gpu_limit or math.inf)
+        return self.share <= 1
 
     def __str__(self) -> str:
         limit = f" of {self.gpu_limit:g}" if self.gpu_limit else ""
@@ -63,14 +71,23 @@ def prompt_tokens(config: Config) -> int:
     if config.backend.max_prompt_tokens:
         return config.backend.max_prompt_tokens
     policy = config.policy
-    prompt = policy.prompt_builder().build("", [], _screen(config))
+    builder = policy.prompt_builder()
+    prompt = builder.build("", [], _screen(config))
     pixels = math.prod(prompt.image_size) if config.env.screen() else policy.max_pixels
     image = pixels // (policy.pixel_multiple**2 if policy.pixel_multiple > 1 else 64**2)
     bytes_per_token = 2 if policy.dimensions.vocabulary > 30_000 else 1
-    system = len(prompt.system.encode()) // bytes_per_token
-    # A recalled action can be as long as the reply that made it.
-    history = min(policy.history, config.env.max_steps - 1) * (policy.max_new_tokens + 48 // bytes_per_token)
-    return image + system + history + _TEMPLATE_TOKENS + config.env.instruction_tokens
+    text = prompt.system + "".join(message.written("") for message in prompt.chat) * builder.native
+    steps = min(builder.most_steps, config.env.max_steps - 1)
+    lines = steps + 1 - _screens_shown(config) if builder.native and not LAYOUTS[policy.dialect].keeps_replies else 0
+    # A recalled step can be as long as the reply that made it, unless it is cut to a line.
+    step = policy.max_new_tokens + (_NATIVE_STEP_BYTES if builder.native else _STEP_BYTES) // bytes_per_token
+    history = (steps - lines) * step + lines * (SUMMARY_LENGTH + _STEP_BYTES) // bytes_per_token
+    fixed = len(text.encode()) // bytes_per_token + _TEMPLATE_TOKENS + config.env.instruction_tokens
+    return _screens_shown(config) * image + history + fixed
+
+
+def _screens_shown(config: Config) -> int:
+    return min(config.policy.prompt_builder().most_screens, config.env.max_steps)
 
 
 def turn_tokens(config: Config) -> int:
@@ -101,6 +118,8 @@ class _Parts:
     """Activations of one micro batch."""
     cache: float
     """Keys and values while sampling."""
+    prefill: float
+    """One layer's activations, as the standalone backend reads a whole batch of prompts at once."""
 
 
 def _parts(config: Config) -> _Parts:
@@ -120,6 +139,7 @@ def _parts(config: Config) -> _Parts:
         trained=(size.parameters if config.sft.full else lora) * (16 if learns else 4) / GIB,
         update=(tokens * kept + logits if learns else turn * layer) / GIB,
         cache=sampled_together(config) * turn * size.layers * 2 * size.kv_width * number / GIB,
+        prefill=sampled_together(config) * turn * (6 * size.hidden + 3 * size.intermediate) * number / GIB,
     )
 
 
@@ -128,20 +148,22 @@ def estimate(config: Config) -> Estimate:
     hardware, parts = config.hardware, _parts(config)
     limits = hardware.gpu_gib, hardware.host_gib or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
     if config.backend.name == "standalone":
-        model = parts.weights + parts.trained + max(parts.update, parts.cache) + hardware.feature_cache_mb / 1024
+        busiest = max(parts.update, parts.cache + parts.prefill)
+        kept = (hardware.feature_cache_mb + hardware.prefix_cache_mb) / 1024
+        model = parts.weights + parts.trained + busiest + kept
         host = _SYSTEM + screens_gib(config)
         if hardware.gpus:
             return Estimate(_CUDA + model, host + _CUDA_PROCESS, *limits)
         return Estimate(0, host + _PROCESS + model, *limits)
-    # The driver, the trainer and the agent loop; screenshots are in the last two and in Ray's store.
-    host = _SYSTEM + _RAY + 3 * _PROCESS + 5 * screens_gib(config)
+    # The driver, the trainer and the agent loop; screenshots are in the last two and in Ray's store. The episode
+    # has one copy of each, and each turn's row has those of its prompt.
+    host = _SYSTEM + _RAY + 3 * _PROCESS + (3 + 2 * _screens_shown(config)) * screens_gib(config)
     if not hardware.gpus:
         rank = 2 * (_PROCESS + parts.weights) + parts.trained + parts.update + parts.cache
         return Estimate(0, host + ranks(config) * rank, *limits)
     ways = ("sleep", "resident", "offload") if config.backend.sharing == "auto" else (config.backend.sharing,)
     options = [_shared(config, parts, way, host, limits) for way in ways]
-    nearest = min(options, key=lambda option: max(option.host / limits[1], option.gpu / (limits[0] or math.inf)))
-    return next((option for option in options if option.fits), nearest)
+    return next((option for option in options if option.fits), min(options, key=lambda option: option.share))
 
 
 def _shared(config: Config, parts: _Parts, way: str, host: float, limits: tuple[float | None, float]) -> Estimate:

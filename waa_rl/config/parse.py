@@ -15,7 +15,7 @@ from waa_rl.config.schema import Config
 from waa_rl.config.shipped import presets
 from waa_rl.envs import Env
 from waa_rl.errors import UserError, suggest
-from waa_rl.settings import OPERATIONAL
+from waa_rl.settings import OPERATIONAL, key_of
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ def keys_of(cls: type, prefix: str = "") -> Iterator[str]:
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             yield from keys_of(kind, f"{prefix}{field.name}.")
         else:
-            yield prefix + field.name
+            yield prefix + key_of(field.name)
 
 
 def explain_unknown_key(key: str, value: object) -> str:
@@ -93,7 +93,7 @@ def explain_unknown_key(key: str, value: object) -> str:
             owners.setdefault(own, []).append(f"{group}={option}")
     if choices := " or ".join(owners.get(key, ())):
         return f"{key}={value}: only {choices} has this setting. Add {choices}, or leave it out."
-    if key.startswith(("policy.image_processor.", "hydra.")):
+    if key.startswith(("policy.image_processor.", "policy.extra_body.", "hydra.")):
         return f"{key}={value}: there is no such key yet. To add it, write +{key}={value}."
     groups = "experiments", "technique", *(field.name for field in dataclasses.fields(Config))
     known = [*keys_of(Config), *owners, *groups]
@@ -125,5 +125,5 @@ def as_values(settings: Any, *, operational: bool = True) -> dict[str, Any]:
             if dataclasses.is_dataclass(value):
                 values[field.name] = as_values(value, operational=operational)
             else:
-                values[field.name] = TypeAdapter(hints[field.name]).dump_python(value, mode="json")
+                values[key_of(field.name)] = TypeAdapter(hints[field.name]).dump_python(value, mode="json")
     return values

@@ -33,11 +33,18 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
         "mode": f"{config.mode}, {config.backend.name} backend, seed {config.seed}",
         "hardware": f"{hardware.name} ({device}, {hardware.dtype})",
         "policy": f"{policy.model}{adapter}, dialect {policy.dialect}",
+        "prompt": f"{policy.prompt}, up to {policy.prompt_builder().most_screens} screenshot(s)",
         "desktops": "embedded" if config.env.instant else ", ".join(desktop.name for desktop in desktops),
         "tasks": _listed(tasks.train) if tasks else "to be fetched from the scorer",
         "held out": _listed(tasks.held_out) if tasks else "to be fetched from the scorer",
     }
-    if config.mode in ("train", "validate"):
+    if not policy.local:
+        served = f"{policy.model} at {policy.url}, dialect {policy.dialect}, at most {policy.max_pixels:,} pixels"
+        lines |= {"mode": f"{config.mode}, seed {config.seed}", "policy": served if policy.url else policy.kind}
+        del lines["hardware"]
+        if not policy.url:
+            del lines["prompt"]
+    if config.mode in ("train", "validate") and policy.local:
         per_step = trainer.tasks_per_step * config.algo.group_size
         lines["training"] = (
             f"{type(config.algo).__name__}, {trainer.steps} steps of {per_step} episodes "
@@ -46,8 +53,15 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
         if trainer.max_staleness:
             lines["training"] += f"; episodes run up to {trainer.max_staleness} steps ahead"
     if config.mode == "sft":
-        lines["training"] = f"{trainer.steps} steps of {config.sft.batch_size} turns from {config.sft.data}"
-    if config.mode in LOADS_MODEL:
+        sft = config.sft
+        parts = {f"turns from {sft.data}": sft.turns, "grounding questions": sft.questions}
+        lines["training"] = f"{trainer.steps} steps of " + " and ".join(f"{n} {what}" for what, n in parts.items() if n)
+    if config.uses_grounding:
+        grounding = config.grounding
+        trained = f"{grounding.episodes} training and " if config.mode == "sft" else ""
+        source = grounding.screens or f"{trained}{grounding.eval_episodes} held-out episodes"
+        lines["grounding"] = f"{grounding.questions} questions a screen, on the screens of {source}"
+    if config.mode in LOADS_MODEL and policy.local:
         need = memory.estimate(config)
         lines["memory"] = f"estimated for {policy.dimensions.parameters / 1e6:,.1f}M parameters: {need}"
         if need.sharing:
@@ -66,10 +80,17 @@ def cautions(config: Config, tasks: TaskSet) -> list[str]:
     episodes = config.trainer.eval_episodes
     if config.mode in ("train", "sft") and episodes and not tasks.held_out:
         notes.append("No task is held out, so nothing will be evaluated. Name some in env.eval_task_ids.")
+    if config.launch.name == "sky" and config.hardware.gpus and not config.policy.local:
+        notes.append(f"hardware={config.hardware.name} rents a GPU that this policy does not use. Set hardware=cpu.")
     at_once = config.trainer.tasks_per_step * config.algo.group_size * max(1, config.trainer.max_staleness)
     if config.mode == "train" and not config.env.instant and (vms := len(config.env.desktops())) > at_once:
         notes.append(f"Some of the {vms} VMs will stand idle. Raise trainer.tasks_per_step or trainer.max_staleness.")
+    if config.mode == "sft" and config.sft.grounding and not config.policy.prompt_builder().screen_first:
+        notes.append(
+            f"policy.prompt={config.policy.prompt} with policy.dialect={config.policy.dialect} puts the task before "
+            "the screenshot, so each grounding question pays for the whole image. See docs/grounding.md."
+        )
     evaluated = tasks.held_out or (tasks.train if config.mode == "eval" else [])
-    if 0 < episodes < len(evaluated):
+    if 0 < episodes < len(evaluated) and not config.grounding.evaluate:
         notes.append(f"trainer.eval_episodes={episodes} reaches only the first {episodes} of {len(evaluated)} tasks.")
     return notes

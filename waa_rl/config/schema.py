@@ -1,6 +1,7 @@
 """Every setting and its default, but for `env` and `algo`, whose dataclasses live with their code."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, MinLen
@@ -9,6 +10,7 @@ from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.algo import Algorithm
 from waa_rl.envs import Env
 from waa_rl.errors import UserError
+from waa_rl.files import read_text
 from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings, Share
 
 TINY = "tiny"
@@ -43,6 +45,8 @@ class HardwareConfig(Settings):
     micro_batch_tokens: PositiveInt = 2048
     sample_batch_tokens: PositiveInt = 4096
     feature_cache_mb: Count = 256
+    prefix_cache_mb: Count = 256
+    cuda_graphs: bool = False
     threads: PositiveInt | None = None
     cpus: PositiveInt = 2
     instances: list[str] = field(default_factory=lambda: ["aws/m6i.xlarge"])
@@ -66,6 +70,7 @@ class Dimensions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyConfig(Settings):
+    agent: Literal["auto", "endpoint", "expert"] = "auto"
     model: str = TINY
     lora_checkpoint: str | None = None
     allow_other_base: Operational[bool] = False
@@ -75,18 +80,58 @@ class PolicyConfig(Settings):
     dialect: str = "calls"
     max_pixels: PositiveInt = 1_003_520
     pixel_multiple: PositiveInt = 1
-    history: Count = 5
+    prompt: Literal["plain", "native"] = "plain"
+    screenshots: PositiveInt = 1
+    history: Count | None = None
+    system_prompt: str | None = None
+    system_prompt_file: str | None = None
     describe_actions: bool = True
     blank_screen: bool = False
     max_new_tokens: PositiveInt = 128
     temperature: Positive = 1.0
     image_processor: dict[str, Any] = field(default_factory=dict)
     dimensions: Operational[Dimensions] = field(default_factory=Dimensions)
+    # The rest belong to a served model.
+    url: str | None = None
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    api_key_env: Operational[str] = "WAA_RL_API_KEY"
+    max_requests: Operational[PositiveInt] = 16
+    request_timeout: Operational[Positive] = 120.0
+    retries: Operational[Count] = 4
+    retry_seconds: Operational[Positive] = 1.0
+    give_up_seconds: Operational[NonNegative] = 120.0
+
+    @property
+    def kind(self) -> str:
+        """Who acts."""
+        return self.agent if self.agent != "auto" else "endpoint" if self.url else "local"
+
+    @property
+    def local(self) -> bool:
+        """The weights are loaded by the run itself."""
+        return self.kind == "local"
+
+    def __post_init__(self) -> None:
+        """The file's text takes its place, so that a stored run, an adapter and a remote job need no file."""
+        if self.system_prompt_file is not None:
+            object.__setattr__(self, "system_prompt", _system_prompt_in(self.system_prompt_file))
+            object.__setattr__(self, "system_prompt_file", None)
 
     def prompt_builder(self) -> PromptBuilder:
-        return PromptBuilder(
-            self.dialect, self.max_pixels, self.pixel_multiple, self.history, self.describe_actions, self.blank_screen
-        )
+        return PromptBuilder(**{setting.name: getattr(self, setting.name) for setting in fields(PromptBuilder)})
+
+    def prompt_settings(self) -> dict[str, Any]:
+        """What a trained model must be shown again."""
+        return asdict(self.prompt_builder()) | {"image_processor": self.image_processor}
+
+
+def _system_prompt_in(file: str) -> str:
+    try:
+        if text := read_text(Path(file).expanduser()).strip():
+            return text
+    except UserError as error:
+        raise UserError(f"policy.system_prompt_file={file}: {error} Name a text file, or leave it out.") from error
+    raise UserError(f"policy.system_prompt_file={file} is empty. For no such text, set policy.describe_actions=false.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +171,30 @@ class SftConfig(Settings):
     episodes: PositiveInt | None = None
     full: bool = False
     batch_size: PositiveInt = 16
+    grounding: Share = 0.0
+    feature_disk_mb: Operational[Count] = 2000
+
+    @property
+    def questions(self) -> int:
+        """How many of a step's turns are grounding questions. A mixed step has some of each kind."""
+        if self.grounding in (0, 1):
+            return int(self.grounding) * self.batch_size
+        return min(max(round(self.grounding * self.batch_size), 1), self.batch_size - 1)
+
+    @property
+    def turns(self) -> int:
+        """How many come from `data`."""
+        return self.batch_size - self.questions
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundingConfig(Settings):
+    episodes: PositiveInt = 100
+    eval_episodes: Count = 24
+    turns: PositiveInt | None = None
+    questions: PositiveInt = 8
+    screens: str | None = None
+    evaluate: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +219,7 @@ class ValidateConfig(Settings):
 @dataclass(frozen=True, kw_only=True)
 class TasksConfig(Settings):
     audit: bool = False
+    variants: PositiveInt = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,6 +269,7 @@ class Config(Settings):
     curriculum: CurriculumConfig
     backend: BackendConfig
     sft: SftConfig
+    grounding: GroundingConfig
     hardware: Operational[HardwareConfig]
     launch: Operational[LaunchConfig]
     record: Operational[RecordConfig]
@@ -207,3 +278,12 @@ class Config(Settings):
     tasks: Operational[TasksConfig]
     validate: Operational[ValidateConfig]
     wandb: Operational[WandbConfig]
+
+    @property
+    def uses_grounding(self) -> bool:
+        return self.sft.grounding > 0 if self.mode == "sft" else self.grounding.evaluate
+
+    @property
+    def uses_verl(self) -> bool:
+        """A backend only makes gradients, so any agent but a local model ignores it."""
+        return self.backend.name == "verl" and self.policy.local

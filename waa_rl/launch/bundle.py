@@ -13,17 +13,20 @@ from waa_rl.config.parse import as_values, own_packages
 from waa_rl.config.plan import LOADS_MODEL
 from waa_rl.config.schema import EXPERT, TINY, Config, LaunchConfig
 from waa_rl.config.shipped import ROOT
+from waa_rl.data.grounding.screens import stored_folder
+from waa_rl.envs.templates.library import SHIPPED, Library
 from waa_rl.errors import UserError
 from waa_rl.files import write_json
 from waa_rl.tracking.checkpoint_files import find_adapter, find_model
-from waa_rl.tracking.wandb_log import api_key
+from waa_rl.tracking.wandb_log import api_key, own_setting
 
 FORMAT = 1
 SETTINGS = "settings.json"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _SECRETS = ("WANDB_API_KEY", "HF_TOKEN", "WAA_RL_SCORER_TOKEN")
-_PLAIN = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_ERROR_REPORTING")
+_PLAIN = ("WANDB_MODE", "WANDB_ERROR_REPORTING")
+_FOR_A_LOCAL_MODEL = ("torch", "transformers", "peft")
 _PATHS = {
     ("policy", "model"): TINY,
     ("env", "task_dir"): None,
@@ -43,7 +46,7 @@ class Bundle:
     """Secrets among them, so they are never written down."""
 
 
-def stage(config: Config, run: Path) -> Bundle:
+def stage(config: Config, run: Path, given: list[str] | None = None) -> Bundle:
     bundle = Bundle(run / "launch" / "bundle", variables=_variables(config))
     shutil.rmtree(bundle.folder, ignore_errors=True)
     code, skip = bundle.folder / "code", shutil.ignore_patterns("__pycache__", "_data", ".*")
@@ -57,21 +60,26 @@ def stage(config: Config, run: Path) -> Bundle:
     values: dict[str, Any] = as_values(config) | {"dry_run": False, "launch": as_values(LaunchConfig())}
     values["wandb"]["name"] = config.wandb.name or run.name
     _point_at_copies(config, values, bundle.inputs)
-    write_json(bundle.folder / SETTINGS, {"format": FORMAT, "config": values})
+    _add_templates(config, values, bundle)
+    write_json(bundle.folder / SETTINGS, {"format": FORMAT, "config": values, "given": given})
     return bundle
 
 
 def job_arguments(config: Config) -> list[str]:
-    """Of `job.sh`: the GPUs that it needs, the interpreter to start from, and the backend."""
+    """Of `job.sh`: the GPUs that it needs, the interpreter to start from, and the engine to install."""
     needed = memory.ranks(config) if config.backend.name == "verl" else 1
-    gpus = needed if config.hardware.gpus and config.mode in LOADS_MODEL else 0
-    return [str(gpus), config.launch.python, config.backend.name]
+    gpus = needed if config.hardware.gpus and config.mode in LOADS_MODEL and config.policy.local else 0
+    engine = "verl+flash-attn" if gpus and config.backend.flash_attention else "verl"
+    installs = config.uses_verl and not config.backend.python
+    return [str(gpus), config.launch.python, engine if installs else "none"]
 
 
 def _requirements(config: Config) -> list[str]:
     wanted = ("", "4bit") if config.policy.load_in_4bit else ("",)
     found = (re.fullmatch(r"(.*?)(?:; extra == .(.*).)?", line) for line in requires("waa-rl") or ())
     ours = [match[1] for match in found if match and (match[2] or "") in wanted]
+    if not (config.policy.local or config.backend.daemon_cls):
+        ours = [line for line in ours if not line.startswith(_FOR_A_LOCAL_MODEL)]
     return [*ours, *config.env.requirements, *config.launch.packages]
 
 
@@ -79,28 +87,50 @@ def _variables(config: Config) -> dict[str, str]:
     if unset := [name for name in config.launch.secrets if name not in os.environ]:
         raise UserError(f"launch.secrets names {unset[0]}, which is not set here. Export it, or leave it out.")
     found = {name: os.environ.get(name) for name in (*_PLAIN, *_SECRETS, *config.launch.secrets)}
+    if config.policy.kind == "endpoint":
+        found[config.policy.api_key_env] = os.environ.get(config.policy.api_key_env)
+    found |= {"WANDB_BASE_URL": own_setting("base_url"), "WANDB_ENTITY": own_setting("entity")}
     found["WANDB_API_KEY"] = api_key() if config.wandb.mode in ("auto", "online") else None
     return {name: value for name, value in found.items() if value}
 
 
+def _add_templates(config: Config, values: dict[str, Any], bundle: Bundle) -> None:
+    """Reading them here names a mistake before a machine is paid for. Only the files that they use travel."""
+    library = getattr(config.env, "library", None)
+    if not isinstance(library, Library) or values["env"]["templates"] == SHIPPED:
+        return
+    source, place = Path(values["env"]["templates"]).expanduser(), "inputs/env.templates"
+    copies = bundle.inputs[place] = bundle.folder.with_name("templates")
+    shutil.rmtree(copies, ignore_errors=True)
+    for path in filter(Path.is_file, library.files):
+        copy = copies / path.relative_to(source if source.is_dir() else source.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, copy)
+    values["env"]["templates"] = place if source.is_dir() else f"{place}/{source.name}"
+
+
 def _point_at_copies(config: Config, values: dict[str, Any], inputs: dict[str, Path]) -> None:
     """The new paths are relative and the same on every machine, so a run can move from one to the next."""
-    if config.policy.model != TINY:
+    paths = {key: word for key, word in _PATHS.items() if config.policy.local or key != ("policy", "model")}
+    if config.policy.local and config.policy.model != TINY:
         values["policy"]["model"] = find_model(config.policy.model)
-    for (group, key), word in _PATHS.items():
+    for (group, key), word in paths.items():
         setting = values[group].get(key)
         if setting and setting != word and (path := Path(setting).expanduser().resolve()).exists():
             place = f"inputs/{group}.{key}"
             # An index file names its tasks relative to itself, so its folder goes too.
             inputs[place] = path if path.is_dir() else path.parent
             values[group][key] = place if path.is_dir() else f"{place}/{path.name}"
+    if config.uses_grounding and config.grounding.screens:  # without the rest of its run
+        place = values["grounding"]["screens"] = "inputs/grounding.screens"
+        inputs[place] = stored_folder(config.grounding.screens).resolve()
     if config.policy.lora_checkpoint:
         adapter = find_adapter(config.policy.lora_checkpoint)
         place = values["policy"]["lora_checkpoint"] = "inputs/adapter/checkpoints/start"
         inputs[place] = adapter
         if (base := adapter.parent.parent / "base_model").is_dir():
             inputs["inputs/adapter/base_model"] = base
-    if config.backend.name == "verl":
+    if config.uses_verl:
         root = config.backend.vagen_root or os.environ.get("VAGEN_ROOT")
         if root and (package := Path(root).expanduser().resolve() / "vagen").is_dir():
             inputs["inputs/VAGEN/vagen"] = package

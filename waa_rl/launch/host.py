@@ -19,7 +19,7 @@ SCRIPTS = "code/waa_rl/launch"
 _CONTROL = Path(__file__).with_name("control.sh")
 _SSH_FAILED = 255
 _RECONNECT_SECONDS = 600
-_NOT_COPIED = ("/launch", "/.lock", "/job.json", "/verl/packages", "__pycache__", ".git")
+_NOT_COPIED = ("/launch", "/.lock", "/job.json", "/verl/packages", "/verl/model", "__pycache__", ".git")
 
 
 @dataclass(frozen=True)

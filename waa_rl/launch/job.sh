@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Runs a job on this machine: checks the GPUs, installs what is missing, and starts it.
-# Usage, in the job's folder: job.sh GPUS PYTHON BACKEND. The environments are shared by the folders beside it.
+# Usage, in the job's folder: job.sh GPUS PYTHON ENGINE. The environments are shared by the folders beside it.
+# ENGINE is what to install for backend=verl: none, verl or verl+flash-attn.
 set -euo pipefail
-gpus=$1 python=$2 backend=$3
+gpus=$1 python=$2 engine=$3
 shared=$(dirname "$PWD")
 
 fail() {
@@ -10,6 +11,8 @@ fail() {
     exit 1
 }
 recent() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
+for_engine() { "$1" -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null; }
+find_uv() { PATH=$PATH:~/.local/bin command -v uv; }
 ready() { "$1" -m pip install --dry-run --no-index --quiet -r requirements.txt >/dev/null 2>&1; }
 
 if ((gpus)); then
@@ -22,11 +25,34 @@ fi
 
 exec 8>"$shared/setup.lock"
 flock 8
+# The engine comes first, as it asks more of the machine.
+if [ "$engine" != none ]; then
+    data=code/waa_rl/_data venv=$shared/venv-verl
+    wanted=$(cat $data/Makefile $data/requirements/*.txt | sha256sum)
+    made=$(cat "$venv/made-from" 2>/dev/null) || true
+    if [ "$made" != "$wanted $engine" ] && [ "$made" != "$wanted verl+flash-attn" ]; then
+        command -v make >/dev/null || fail "backend=verl needs make on $(uname -n). Install it."
+        if ! for_engine "$venv/bin/python" || ! [ -x "$venv/bin/pip" ]; then
+            base=$(for name in "$python" python3.12 python3.11; do for_engine "$name" && echo "$name" && break; done) || true
+            if [ -n "$base" ]; then
+                "$base" -m venv --clear "$venv" || fail "$base cannot make a virtual environment. Install python3-venv."
+            elif uv=$(find_uv); then
+                "$uv" venv --clear --seed --python 3.12 "$venv"
+            else
+                fail "backend=verl needs Python 3.11 or 3.12 on $(uname -n). Name one in launch.python, or install uv there."
+            fi
+        fi
+        echo "Installing the engine into $venv. This happens once, and may take an hour."
+        PIP_QUIET=1 make -s -C $data verl-env VERL_ENV="$venv" FLASH_ATTN="$([ "$engine" = verl ] && echo 0 || echo 1)"
+        echo "$wanted $engine" >"$venv/made-from"
+    fi
+    export VAGEN_PYTHON=$venv/bin/python
+fi
 if ! { recent "$python" && ready "$python"; }; then
     if ! recent "$shared/venv/bin/python" || ! [ -x "$shared/venv/bin/pip" ]; then
         if recent "$python"; then
             "$python" -m venv --clear "$shared/venv" || fail "$python cannot make a virtual environment. Install python3-venv."
-        elif uv=$(PATH=$PATH:~/.local/bin command -v uv); then
+        elif uv=$(find_uv); then
             "$uv" venv --clear --seed --python 3.11 "$shared/venv"
         else
             fail "launch.python=$python is not Python 3.11 or newer on $(uname -n). Name one that is, or install uv there."
@@ -37,16 +63,6 @@ if ! { recent "$python" && ready "$python"; }; then
         echo "Installing into $shared/venv. This happens once, and takes some minutes."
         "$python" -m pip install --quiet -r requirements.txt
     fi
-fi
-if [ "$backend" = verl ] && ! grep -q '"python": "' settings.json; then
-    data=code/waa_rl/_data
-    wanted=$(cat $data/Makefile $data/requirements/* | sha256sum)
-    if [ "$(cat "$shared/venv-verl/made-from" 2>/dev/null)" != "$wanted" ]; then
-        echo "Installing the engine into $shared/venv-verl. This happens once, and may take an hour."
-        PIP_QUIET=1 make -s -C $data verl-env PYTHON="$(printf %q "$python")" VERL_ENV="$shared/venv-verl"
-        echo "$wanted" >"$shared/venv-verl/made-from"
-    fi
-    export VAGEN_PYTHON=$shared/venv-verl/bin/python
 fi
 exec 8>&-
 

@@ -15,6 +15,7 @@ from waa_rl.launch.bundle import FORMAT, Bundle, stage
 from waa_rl.launch.over_ssh import RECENT_BYTES, OverSsh
 from waa_rl.launch.sky import OnSky
 from waa_rl.tracking.console import say
+from waa_rl.tracking.stored_settings import as_given
 
 _STOPPED = (124, 130, 143)  # by the time cap, or on request
 
@@ -43,19 +44,24 @@ def describe(config: Config, run: Path) -> None:
     say(job.describe(bundle))
 
 
-def _checked(config: Config, run: Path) -> Bundle:
-    bundle = stage(config, run)
+def _checked(config: Config, run: Path, given: list[str] | None) -> Bundle:
+    bundle = stage(config, run, given)
     package = bundle.inputs.get("inputs/VAGEN/vagen")
-    if config.backend.name == "verl" and (problem := needs.checkout(package.parent if package else None)):
+    if config.uses_verl and (problem := needs.checkout(package.parent if package else None)):
         raise UserError(f"The checkout is copied from this machine. {problem}")
     return bundle
 
 
-def run_remotely(config: Config, run: Path) -> float | None:
+def _digest(values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
+
+
+def run_remotely(config: Config, run: Path, given: list[str] | None) -> float | None:
     job, record = _job(config, run), run / "launch" / "job.json"
     stored = read_json(record)
-    settings = hashlib.sha256(json.dumps(as_values(config) | {"launch": None}).encode()).hexdigest()
-    unchanged = stored.get("settings") == settings
+    everything = as_values(config) | {"launch": None}
+    settings = _digest(everything if given is None else as_given(everything, given))
+    unchanged = stored.get("settings") in (settings, _digest(everything))  # earlier releases kept the latter
     if config.launch.action == "run" and unchanged and stored.get("fetched"):
         say(f"This job has finished, and its results are in {run}. For another run, name a new hydra.run.dir.")
         return _result(run)
@@ -72,7 +78,7 @@ def run_remotely(config: Config, run: Path) -> float | None:
             say(f"Attaching to the job on {job.host.target}. It keeps the settings that it started with.")
             job.host.follow(max(0, before.log_bytes - RECENT_BYTES))
         elif not (before and before.exit_code == 0 and unchanged):
-            job.start(_checked(config, run), before)
+            job.start(_checked(config, run, given), before)
             write_json(record, stored := stored | {"settings": settings, "fetched": False})
             job.host.follow(before.log_bytes if before else 0)
     except KeyboardInterrupt:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _BUCKET = "/waa_rl_results"
 _GPU_IMAGES = {"aws": "skypilot:custom-gpu-ubuntu-cuda13", "azure": "skypilot:custom-gpu-ubuntu-v2"}
 _STORES = {"aws": "s3", "azure": "azure"}
 _V100 = re.compile(r"aws/p3(dn)?\..*|azure/Standard_N(C\d+r?s_v3|D40rs_v2)", re.IGNORECASE)
+_IGNORE_FILES = (".git", ".gitignore", ".skyignore")
 _NOT_FINISHED = 101  # of `sky logs --status`; also 0 succeeded, 100 failed, 103 cancelled
 _HAS_A_JOB = (0, 100, _NOT_FINISHED, 103)
 
@@ -38,12 +40,28 @@ def check_instances(hardware: HardwareConfig) -> None:
             raise UserError(f"hardware.instances holds {instance}, a retired V100 type. Use aws/g5.xlarge or newer.")
 
 
+def _mounts(place: str, source: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
+    """SkyPilot copies a link as a link, and leaves out what git ignores. A folder with either goes piece by piece.
+
+    Every file of a model in the hub cache is a link.
+    """
+    if not source.exists() or (real := source.resolve()) in above:
+        raise UserError(f"launch=sky cannot copy {source}: it is a link to nothing, or to a folder above. Remove it.")
+    if real.is_dir() and any(path.is_symlink() or path.name in _IGNORE_FILES for path in real.rglob("*")):
+        for path in sorted(real.iterdir()):
+            if path.name not in (*_IGNORE_FILES, "__pycache__"):
+                yield from _mounts(f"{place}/{path.name}", path, (*above, real))
+    else:
+        yield place, real
+
+
 def task(config: Config, run: Path, name: str, bundle: Bundle) -> dict[str, Any]:
     launch, machines = config.launch, []
     for cloud, _, kind in (instance.partition("/") for instance in config.hardware.instances):
         image = {"image_id": _GPU_IMAGES[cloud]} if config.hardware.gpus else {}
         machines.append({"infra": cloud, "instance_type": kind, **image})
-    folders = {**bundle.inputs, **({"run": run} if checkpoints(run) else {})}
+    folders = dict(mount for place, source in bundle.inputs.items() for mount in _mounts(place, source))
+    folders |= {"run": run} if checkpoints(run) else {}
     folders |= {path.name: path for path in sorted(bundle.folder.iterdir())}
     bucket = {
         "name": launch.bucket or name,

@@ -21,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
 from waa_rl.errors import UserError
+from waa_rl.launch.sweep_job import remember_visible_gpus
 from waa_rl.tracking.console import say
 
 LOCAL, SLURM = "submitit_local", "submitit_slurm"
@@ -33,6 +34,7 @@ class Sweep(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         launcher = config.hydra.runtime.choices["hydra/launcher"]
         if launcher in (LOCAL, SLURM):
+            remember_visible_gpus()
             jobs = _jobs(config)
             try:
                 _check(config, launcher, jobs)

@@ -5,14 +5,22 @@ from pathlib import Path
 
 from waa_rl.config.schema import Config
 from waa_rl.launch import remote
+from waa_rl.modes.agents import check_agent
 from waa_rl.modes.checks import check_backend, check_inputs
+from waa_rl.modes.fit import with_fitting_prompt
+from waa_rl.modes.own_model import with_own_model
+from waa_rl.modes.own_prompt import stored_prompt
 from waa_rl.modes.start import announce
+from waa_rl.tracking.checkpoint_files import checkpoints
 from waa_rl.tracking.console import say
-from waa_rl.tracking.run_directory import RunDirectory
+from waa_rl.tracking.run import Run
 
 
-def run(config: Config, folder: Path) -> float | None:
-    """Returns held-out success where the mode measures it, for Hydra's sweepers."""
+def run(config: Config, folder: Path, given: list[str] | None = None) -> float | None:
+    """Returns held-out success where the mode measures it, for Hydra's sweepers.
+
+    `given` names the keys that the user set, which no stored run or memory estimate changes. None stands for all.
+    """
     if config.mode == "report":  # with no lock, so that it works on a live run
         from waa_rl.modes.report import report
 
@@ -23,39 +31,43 @@ def run(config: Config, folder: Path) -> float | None:
 
         create_dashboard(config.wandb, dry_run=config.dry_run)
         return None
-    with RunDirectory(folder, config) as directory:
-        if not directory.started:
+    check_agent(config)
+    config = with_own_model(config, folder)
+    if given is not None and not checkpoints(folder) and not stored_prompt(config.policy):
+        config = with_fitting_prompt(config, given)
+    with Run(folder, config) as this:
+        if not this.started:
             check_inputs(config)
         check_backend(config, folder)
         if config.dry_run:
-            announce(config, config.env.local_tasks(), directory)
+            announce(this, config.env.local_tasks())
             if config.launch.name != "local":
                 remote.describe(config, folder)
             say("Dry run: nothing was loaded or contacted.")
             return None
         if config.launch.name != "local":
-            return remote.run_remotely(config, folder)
+            return remote.run_remotely(config, folder, given)
         try:
-            return asyncio.run(_dispatch(config, directory))
+            return asyncio.run(_dispatch(this))
         except asyncio.CancelledError:
             raise KeyboardInterrupt from None
 
 
-async def _dispatch(config: Config, directory: RunDirectory) -> float | None:
-    if config.mode == "serve":
+async def _dispatch(run: Run) -> float | None:
+    if run.config.mode == "serve":
         from waa_rl.modes.serve import serve
 
-        await serve(config, directory)
-    elif config.mode == "tasks":
+        await serve(run)
+    elif run.config.mode == "tasks":
         from waa_rl.modes.tasks import list_tasks
 
-        await list_tasks(config, directory)
-    elif config.mode == "validate":
+        await list_tasks(run)
+    elif run.config.mode == "validate":
         from waa_rl.modes.validate import validate
 
-        await validate(config, directory)
+        await validate(run)
     else:
         from waa_rl.modes.learn import learn
 
-        return await learn(config, directory)
+        return await learn(run)
     return None

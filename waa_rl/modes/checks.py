@@ -1,5 +1,7 @@
 """Checks that span groups or look at the disk. None loads a model or contacts a machine."""
 
+import filecmp
+import logging
 import os
 import re
 from importlib.machinery import PathFinder
@@ -8,16 +10,21 @@ from pathlib import Path
 
 from waa_rl import ssh
 from waa_rl.actions.dialects import DIALECTS
+from waa_rl.agents.expert import require_expert
 from waa_rl.backends.verl import prepare, rules
+from waa_rl.backends.verl.lora import check_base
 from waa_rl.config.plan import LOADS_MODEL
 from waa_rl.config.schema import EXPERT, TINY, Config, HardwareConfig, LaunchConfig
 from waa_rl.config.shipped import presets
 from waa_rl.envs.addresses import AddressedEnv, is_loopback
-from waa_rl.envs.expert import require_expert
 from waa_rl.errors import UserError, suggest
 from waa_rl.launch.sky import check_instances
 from waa_rl.modes.fit import check_fit
-from waa_rl.tracking.checkpoint_files import find_adapter, find_model
+from waa_rl.modes.grounding_checks import check_grounding
+from waa_rl.tracking import adapter_files, model_files
+from waa_rl.tracking.checkpoint_files import MANIFEST, find_adapter, find_model
+
+log = logging.getLogger(__name__)
 
 _LAUNCH_OWNERS = {
     **dict.fromkeys(("action", "ssh_options", "python", "packages", "secrets"), ("ssh", "sky")),
@@ -31,6 +38,7 @@ def check(config: Config) -> None:
     _check_policy(config)
     _check_mode(config)
     _check_demonstrations(config)
+    check_grounding(config)
     _check_launch(config)
     for key in ("trainer_cls", "daemon_cls"):
         path = getattr(config.backend, key)
@@ -54,22 +62,22 @@ def _check_policy(config: Config) -> None:
         )
     if policy.max_pixels < (least := policy.pixel_multiple**2):
         raise UserError(f"policy.max_pixels={policy.max_pixels} is less than one image token. Use {least} or more.")
+    if not policy.local:
+        return
     runs_here = config.launch.name == "local" and not config.dry_run
     if policy.load_in_4bit and runs_here and not find_spec("bitsandbytes"):
         raise UserError("policy.load_in_4bit=true needs bitsandbytes. Install it: pip install 'bitsandbytes>=0.50'")
     if policy.model == TINY:
         return
     folder = Path(find_model(policy.model))
-    if folder.is_dir() and not (folder / "config.json").is_file():
-        adapter = (folder / "adapter_config.json").exists()
-        fix = "It is an adapter: name it in policy.lora_checkpoint." if adapter else "Name a transformers model."
-        raise UserError(f"policy.model={policy.model} holds no config.json. {fix}")
+    if folder.is_dir():
+        model_files.check_is_model(policy.model, folder)
     if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", policy.model):
         raise UserError(f"policy.model={policy.model}: no such folder. Name a folder, or a hub model as owner/name.")
 
 
 def _check_demonstrations(config: Config) -> None:
-    taught = config.sft.data if config.mode == "sft" else None
+    taught = config.sft.data if config.mode == "sft" and config.sft.turns else None
     for key, source in (("sft.data", taught), ("curriculum.demonstrations", config.curriculum.demonstrations)):
         if source == EXPERT:
             tasks = config.env.local_tasks()
@@ -99,26 +107,41 @@ def _check_launch(config: Config) -> None:
 
 def check_inputs(config: Config) -> None:
     """What only a run's first start needs: later, its checkpoints stand in for the adapter."""
-    if config.policy.lora_checkpoint is not None:
-        find_adapter(config.policy.lora_checkpoint)
+    policy = config.policy
+    if not policy.local:
+        return
+    adapter = None if policy.lora_checkpoint is None else find_adapter(policy.lora_checkpoint)
+    if adapter and not (adapter / MANIFEST).exists():
+        adapter_files.check_adapter(adapter, planning=config.dry_run)
+    folder = Path(find_model(policy.model))
+    if config.mode not in LOADS_MODEL or policy.model == TINY or not folder.is_dir():
+        return
+    model_files.check_model(policy.model, folder, planning=config.dry_run)
+    if (inner := folder / model_files.INNER_ADAPTER / adapter_files.WEIGHTS).is_file():
+        if adapter is None:
+            raise model_files.inner_adapter_unused(policy.model, folder)
+        if not filecmp.cmp(inner, adapter / adapter_files.WEIGHTS):
+            log.warning("%s is not used, as policy.lora_checkpoint names another adapter.", inner.parent)
+    if config.backend.name == "verl":
+        check_base(policy.model, folder)
 
 
 def check_backend(config: Config, run: Path) -> None:
     """Whether the backend can honour the settings, and the machine can hold them."""
     if config.backend.name != "verl":
         rules.check_unused(config)
-    if config.mode not in LOADS_MODEL:
+    if config.mode not in LOADS_MODEL or not config.policy.local:
         return
     if config.backend.name == "verl":
         profile = presets("hardware").get(config.hardware.name)
-        rules.check_settings(config, HardwareConfig(**profile).feature_cache_mb if profile else None)
+        rules.check_settings(config, HardwareConfig(**profile) if profile else None)
         prepare.plan_files(config, run)
         config = prepare.with_adapter_rank(config, run)
     check_fit(config)
 
 
 def _check_mode(config: Config) -> None:
-    if config.mode == "eval" and not config.trainer.eval_episodes:
+    if config.mode == "eval" and not (config.trainer.eval_episodes or config.grounding.evaluate):
         raise UserError("trainer.eval_episodes=0 leaves mode=eval nothing to do. Set it to 1 or more.")
     if config.sft.episodes and config.sft.data != EXPERT:
         raise UserError(f"sft.episodes={config.sft.episodes} applies to sft.data=expert only. Leave it out.")

@@ -1,15 +1,53 @@
-"""Refusing a run that is estimated not to fit, with the nearest setting that does."""
+"""Shortening a preset's prompt to fit the machine, and refusing a run that does not fit, with a setting that does."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+from waa_rl.backends.verl.rules import too_new
 from waa_rl.config import memory
-from waa_rl.config.schema import TINY, Config, Dimensions, HardwareConfig
+from waa_rl.config.plan import LOADS_MODEL
+from waa_rl.config.schema import Config, Dimensions, HardwareConfig, PolicyConfig
 from waa_rl.config.shipped import presets
 from waa_rl.errors import UserError
 
+log = logging.getLogger(__name__)
+
 _FEWEST_PIXELS = 250_000  # below this, a desktop's text cannot be read
+_COMFORTABLE = 0.95  # the estimate is rough, so a setting that we choose leaves room if it can
+
+
+def with_fitting_prompt(config: Config, chosen: Collection[str]) -> Config:
+    """A native prompt that is too long gives up as little as it must. The `chosen` keys stay as they are."""
+    policy = config.policy
+    checked = config.mode in LOADS_MODEL and policy.local and config.hardware.check_memory
+    if not checked or policy.prompt != "native" or memory.estimate(config).fits:
+        return config
+    if "policy.screenshots" in chosen and policy.screenshots > 1:
+        chosen = {*chosen, "policy.prompt"}  # a plain prompt shows one
+    for most in (_COMFORTABLE, 1):
+        changes: dict[str, Any] = {}
+        for key, value in _shorter_prompts(policy):
+            if f"policy.{key}" not in chosen:
+                changes[key] = value
+                if memory.estimate(shorter := replace(config, policy=replace(policy, **changes))).share <= most:
+                    log.warning(
+                        "The full prompt is estimated not to fit hardware=%s, so this run uses %s (docs/prompts.md).",
+                        config.hardware.name,
+                        " ".join(f"policy.{key}={value}" for key, value in changes.items()),
+                    )
+                    return shorter
+    return config
+
+
+def _shorter_prompts(policy: PolicyConfig) -> Iterator[tuple[str, Any]]:
+    """Each step adds to those before it. The last leaves a plain prompt of a megapixel."""
+    yield from (("screenshots", count) for count in reversed(range(1, policy.screenshots)))
+    yield from (("history", count) for count in (10, 5) if count < policy.prompt_builder().most_steps)
+    if (pixels := 1_048_576 if policy.pixel_multiple == 32 else 1_003_520) < policy.max_pixels:
+        yield "max_pixels", pixels
+    yield "prompt", "plain"
 
 
 def check_fit(config: Config) -> None:
@@ -38,6 +76,7 @@ def _alternatives(config: Config) -> Iterator[tuple[str, Config]]:
         ("trainer", "eval_episodes", 8),
         ("trainer", "tasks_per_step", 1),
         ("policy", "lora_rank", 8),
+        ("policy", "screenshots", 1),
         ("policy", "max_pixels", _FEWEST_PIXELS),
     ):
         value = getattr(getattr(config, group), key)
@@ -45,7 +84,7 @@ def _alternatives(config: Config) -> Iterator[tuple[str, Config]]:
             yield change(group, key, value)
     if config.backend.name == "standalone" and not config.sft.full:
         yield change("policy", "load_in_4bit", True)
-    policies = {name: values for name, values in presets("policy").items() if values["model"] != TINY}
+    policies = {name: values for name, values in presets("policy").items() if "dimensions" in values}
     sizes = {name: Dimensions(**values["dimensions"]) for name, values in policies.items()}
     # A profile brings a policy of its own, unless one is named.
     same = "".join(f" policy={name}" for name, values in policies.items() if values["model"] == config.policy.model)
@@ -54,5 +93,7 @@ def _alternatives(config: Config) -> Iterator[tuple[str, Config]]:
         if machine.gpus:
             yield f"hardware={machine.name}{same}", replace(config, hardware=machine)
     for name in sorted(sizes, key=lambda name: -sizes[name].parameters):
-        if config.backend.name != "verl" or "pixel_multiple" in policies[name]:
+        if config.backend.name != "verl" or (
+            "pixel_multiple" in policies[name] and not too_new(policies[name]["model"])
+        ):
             yield f"policy={name}", change("policy", "dimensions", sizes[name])[1]

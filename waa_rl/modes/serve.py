@@ -7,26 +7,26 @@ import time
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from waa_rl.config.schema import Config
 from waa_rl.envs.addresses import AddressedEnv, vms_override
 from waa_rl.envs.serve.chaos import Chaos
 from waa_rl.envs.serve.machine import Machine
 from waa_rl.envs.serve.server import ServedVm
 from waa_rl.envs.sim import SimEnv
-from waa_rl.files import write_json
 from waa_rl.signals import cancel_on_signal
 from waa_rl.tracking.console import say
-from waa_rl.tracking.run_directory import FORMAT, RunDirectory
+from waa_rl.tracking.run import Run
+from waa_rl.tracking.run_directory import FORMAT
 
 
-async def serve(config: Config, directory: RunDirectory) -> None:
+async def serve(run: Run) -> None:
+    config = run.config
     assert isinstance(config.env, AddressedEnv)
     sim = config.env if isinstance(config.env, SimEnv) else SimEnv()
     families, settings = [task.id for task in sim.local_tasks().train], config.serve
     latencies = settings.latency if isinstance(settings.latency, list) else [settings.latency]
     writing = threading.Lock()
     with ExitStack() as stack:
-        events = stack.enter_context((directory.path / "serve.jsonl").open("a", buffering=1))
+        events = stack.enter_context((run.path / "serve.jsonl").open("a", buffering=1))
 
         def report(vm: int, event: str, **details: object) -> None:
             with writing:
@@ -43,7 +43,7 @@ async def serve(config: Config, directory: RunDirectory) -> None:
             vm = stack.enter_context(served).vm
             vms.append({"server_url": vm.server_url, "evaluate_url": vm.evaluate_url})
         with cancel_on_signal(), suppress(asyncio.CancelledError):
-            write_json(directory.path / "serve.json", {"format": FORMAT, "vms": vms})
+            run.write("serve.json", {"vms": vms})
             where = "env.server_url={server_url} env.evaluate_url={evaluate_url}".format(**vms[0])
             say(f"Serving the embedded desktop as {len(vms)} VM(s) until Ctrl-C. Train against it with")
             say(f"  env=waa {where}" if len(vms) == 1 else f"  env=waa '{vms_override(vms)}'")

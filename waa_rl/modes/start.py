@@ -4,22 +4,23 @@ import logging
 
 from waa_rl.backends.verl.prepare import write_plan
 from waa_rl.config import plan
-from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.files import write_atomic
 from waa_rl.tracking.console import say
-from waa_rl.tracking.run_directory import RunDirectory
+from waa_rl.tracking.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def announce(config: Config, tasks: TaskSet | None, directory: RunDirectory) -> None:
-    text = plan.describe(config, tasks, directory.path)
-    write_atomic(directory.path / "plan.txt", f"{text}\n\n{plan.task_list(tasks) if tasks else ''}")
-    if not (config.dry_run and directory.started):
-        directory.write_config()
+def announce(run: Run, tasks: TaskSet | None) -> None:
+    config = run.config
+    cautions = run.use_tasks(tasks) + plan.cautions(config, tasks) if tasks else []
+    text = plan.describe(config, tasks, run.path)
+    write_atomic(run.path / "plan.txt", f"{text}\n\n{plan.task_list(tasks) if tasks else ''}")
+    if not (config.dry_run and run.started):
+        run.write_config()
     say(text)
     if config.backend.name == "verl" and config.mode == "train":
-        write_plan(config, directory.path)
-    for caution in plan.cautions(config, tasks) if tasks else ():
+        write_plan(config, run.path)
+    for caution in cautions:
         log.warning("%s", caution)

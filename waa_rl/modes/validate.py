@@ -1,27 +1,34 @@
-"""`mode=validate`: five phases, from a probe to a resumed run, and then the hours that the real run will take."""
+"""`mode=validate`: up to five phases, from a probe to a resumed run, and then the hours that the real run will take."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from waa_rl.actions import Done, Scroll
-from waa_rl.config.schema import Config
-from waa_rl.envs import Desktop, TaskSet
-from waa_rl.envs.expert import demonstrate
-from waa_rl.envs.pool import Pool
-from waa_rl.envs.session import checked_score
-from waa_rl.episode import Fault, Observation, Task
-from waa_rl.errors import UserError
-from waa_rl.files import write_atomic, write_json
-from waa_rl.imports import heavy_imports
-from waa_rl.modes.start import announce
-from waa_rl.tracking.console import duration, say
-from waa_rl.tracking.run_directory import FORMAT, RunDirectory
+from PIL import ImageOps
 
+from waa_rl.actions import Done, Scroll
+from waa_rl.agents import Agent, Context
+from waa_rl.agents.expert import Expert
+from waa_rl.concurrency import gather_or_cancel
+from waa_rl.envs import Desktop, TaskSet
+from waa_rl.envs.pool import AGENT_FAULT, Pool
+from waa_rl.episode import Episode, Fault, Observation, Task, Turn
+from waa_rl.errors import UserError
+from waa_rl.files import write_atomic
+from waa_rl.imports import heavy_imports
+from waa_rl.modes.agents import open_agent
+from waa_rl.modes.start import announce
+from waa_rl.rollout.play import EXPERT_LIMITS, Limits, play
+from waa_rl.tracking.console import duration, say
+from waa_rl.tracking.run import Run
+
+_SAMPLES = 8
 _FIXES = {
+    AGENT_FAULT: "Read the model server's log.",
     "setup": "Read the scorer's log, or choose another task in env.task_ids.",
     "score": "Read the scorer's log; `mode=tasks tasks.audit=true` shows which tasks can be scored.",
     "start": "Open the VM's viewer on port 8006, then unlock it or dismiss the dialog.",
@@ -39,15 +46,38 @@ class _Timings:
     model: dict[str, float] = field(default_factory=dict)
 
 
+class _OneScroll(Agent):
+    """Does nothing that could win a task, and times it. It plays one episode."""
+
+    seconds = _acted_at = 0.0
+
+    async def act(self, context: Context) -> Turn:
+        seen = context.observation
+        if context.turns:
+            self.seconds = time.monotonic() - self._acted_at
+            return Turn.scripted(seen, Done(), "validate")
+        self._acted_at = time.monotonic()
+        return Turn.scripted(seen, Scroll(seen.size[0] // 2, seen.size[1] // 2, "up", 1), "validate")
+
+
+def _pays_for_nothing(task: Task, desktop: Desktop) -> UserError:
+    return UserError(
+        f"{task.id} was paid on {desktop.name} though nothing was done: earlier work is still there. "
+        "Restore the VM (env.restore_command does that), or leave the task out."
+    )
+
+
 class _Validation:
     tasks: TaskSet
     task: Task
-    frame: Observation
+    first: Episode
+    agent: Agent
     checks: Any
 
-    def __init__(self, config: Config, directory: RunDirectory, pool: Pool) -> None:
-        self.config = config
-        self.directory = directory
+    def __init__(self, run: Run, pool: Pool, stack: AsyncExitStack) -> None:
+        self._stack = stack
+        self.config = config = run.config
+        self.run = run
         self.pool = pool
         self.desktops = pool.desktops[:1] if config.env.instant else pool.desktops
         self.timings = _Timings()
@@ -59,7 +89,9 @@ class _Validation:
         if not self.tasks.train:
             raise UserError("Every task is held out. Name fewer in env.eval_task_ids.")
         self.task = self.tasks.train[0]
-        announce(self.config, self.tasks, self.directory)
+        announce(self.run, self.tasks)
+        if not self.config.policy.local:  # a model takes minutes to load, so it waits for its own phase
+            self.agent = await self._stack.enter_async_context(open_agent(self.run, self.tasks))
         found = []
         for desktop in self.desktops:
             async with self.pool.lease(None, desktop):
@@ -75,45 +107,60 @@ class _Validation:
 
     async def _roll_out(self, desktop: Desktop) -> str:
         """A harmless action must not be paid in full, and an expert must."""
-        expert = self.config.env.has_expert(self.task)
-        picture = self.directory.path / f"first_screen_{self.desktops.index(desktop)}.png"
-        async with self.pool.lease(None, desktop):
-            started = time.monotonic()
-            try:
-                self.frame = frame = await desktop.reset(self.task)
-            except Fault as fault:
-                if fault.frame:
-                    write_atomic(picture, fault.frame.png)
-                raise
-            reset = time.monotonic() - started
-            self.task = replace(self.task, instruction=desktop.instruction(self.task))
-            write_atomic(picture, frame.png)
-            started = time.monotonic()
-            await desktop.step(Scroll(frame.size[0] // 2, frame.size[1] // 2, "up", 1))
-            self.timings.action.append(time.monotonic() - started)
-            started = time.monotonic()
-            reward = await checked_score(desktop, self.task, Done())
-            self.timings.reset_and_score.append(reset + time.monotonic() - started)
-            if reward >= 1:
-                raise UserError(
-                    f"{self.task.id} scored {reward:g} on {desktop.name} though nothing was done: earlier work is "
-                    "still there. Restore the VM (env.restore_command does that during training), "
-                    "or leave the task out."
-                )
-            if expert and (reward := (await demonstrate(desktop, self.task)).reward) < 1:
-                raise UserError(f"The expert scored {reward:g} on {self.task.id}. Mend the expert or the scoring.")
-        return f"scored {reward:g} for {'the expert' if expert else 'one scroll'}"
+        picture, probe = self.run.path / f"first_screen_{self.desktops.index(desktop)}.png", _OneScroll()
+        try:
+            episode = await play(probe, self.task, self.pool, limits=Limits(2), on=desktop)
+        except Fault as fault:
+            if fault.frame:
+                write_atomic(picture, fault.frame.png)
+            raise _pays_for_nothing(self.task, desktop) if fault.cause == "leak" else fault from None
+        self.first = episode
+        write_atomic(picture, episode.turns[0].observation.png)
+        self.timings.action.append(probe.seconds)
+        self.timings.reset_and_score.append(episode.seconds - probe.seconds)
+        if episode.success:
+            raise _pays_for_nothing(self.task, desktop)
+        if not self.config.env.has_expert(self.task):
+            return f"scored {episode.reward:g} for one scroll"
+        if (reward := (await play(Expert(), self.task, self.pool, limits=EXPERT_LIMITS, on=desktop)).reward) < 1:
+            raise UserError(f"The expert scored {reward:g} on {self.task.id}. Mend the expert or the scoring.")
+        return "scored 1 for the expert"
 
     async def inference(self) -> str:
-        with heavy_imports():
-            from waa_rl.backends.standalone.model_checks import ModelChecks
+        config, seen = self.config, self.first.turns[0].observation
+        if config.policy.local:
+            with heavy_imports():
+                from waa_rl.backends.standalone.model_checks import ModelChecks
 
-        self.checks = ModelChecks(self.config, self.directory.path / "validate", self.pool, self.tasks)
-        self.timings.model = self.checks.seconds
-        return str(self.checks.inference(self.task, self.frame))
+            self.checks = ModelChecks(config, self.run.path / "validate", self.pool, self.tasks)
+            self.agent = self.checks.agent
+
+        async def turn(screen: Observation, seed: int) -> Turn:
+            context = Context(self.first.task, (), screen, (seed,), config.policy.temperature, self.desktops[0])
+            answer = await self.agent.act(context)
+            assert answer is not None
+            return answer
+
+        # The first reply pays for starting up. It gets another image, so that the timed one finds no cached features.
+        await turn(Observation(ImageOps.mirror(seen.image)), 0)
+        started = time.monotonic()
+        turns = [await turn(seen, 0)]
+        self.timings.model["sample"] = (time.monotonic() - started) / (_SAMPLES if config.env.instant else 1)
+        turns += await gather_or_cancel(turn(seen, seed) for seed in range(1, _SAMPLES))
+        if not (valid := [one.action for one in turns if one.action]):
+            raise UserError(
+                f"None of {_SAMPLES} replies is an action in policy.dialect={config.policy.dialect}, "
+                f"such as {turns[-1].reply.text[:200]!r} ({turns[-1].problem}). Choose the model's own dialect, "
+                "raise policy.max_new_tokens, or teach the format with mode=sft."
+            )
+        if config.policy.local:
+            self.checks.check_sees(turns[0])
+        return f"{len(valid)} of {_SAMPLES} replies are actions, such as {valid[0]}"
 
     async def update(self) -> str:
-        return str(await self.checks.update())
+        detail = str(await self.checks.update())
+        self.timings.model["update"] = self.checks.update_seconds
+        return detail
 
     async def resume(self) -> str:
         return str(await self.checks.resume())
@@ -126,6 +173,11 @@ class _Validation:
         size, lanes = trainer.tasks_per_step * self.config.algo.group_size, len(self.desktops)
         turn = fmean(timings.action or [0]) + timings.model.get("sample", 0)
         episode = fmean(timings.reset_and_score) + env.max_steps * turn
+        if not self.config.policy.local:
+            return -(-trainer.eval_episodes // lanes) * episode / 3600, (
+                f"{trainer.eval_episodes} episodes of mode=eval, of {episode:.3g} s on {lanes} desktop(s), "
+                f"if every episode takes all {env.max_steps} turns."
+            )
         rounds = trainer.steps * -(-size // lanes) + -(-evaluated // lanes)
         updates = trainer.steps * size * env.max_steps * trainer.epochs * timings.model.get("update", 0)
         unmeasured = "" if "update" in timings.model else " The model's share is not all measured: run all five phases."
@@ -135,32 +187,36 @@ class _Validation:
         )
 
 
-async def validate(config: Config, directory: RunDirectory) -> None:
-    report: dict[str, Any] = {"format": FORMAT, "passed": False, "phases": [], "estimated_hours": None}
-    async with Pool(config.env) as pool:
-        run = _Validation(config, directory, pool)
+async def validate(run: Run) -> None:
+    config = run.config
+    report: dict[str, Any] = {"passed": False, "phases": [], "estimated_hours": None}
+    async with Pool(config.env) as pool, AsyncExitStack() as stack:
+        validation = _Validation(run, pool, stack)
         phases: dict[str, Callable[[], Awaitable[str]]] = {
-            "connectivity": run.connectivity,
-            "one scored rollout": run.rollout,
-            "model inference": run.inference,
-            "one update": run.update,
-            "updates with a resume": run.resume,
+            "connectivity": validation.connectivity,
+            "one scored rollout": validation.rollout,
         }
+        if config.policy.kind != "expert":
+            phases["model inference"] = validation.inference
+        if config.policy.local:
+            phases |= {"one update": validation.update, "updates with a resume": validation.resume}
         for number, (name, phase) in enumerate(list(phases.items())[: config.validate.phase], 1):
             started, passed = time.monotonic(), False
             try:
                 detail, passed = await phase(), True
             except Fault as fault:
-                detail = f"{fault.desktop}: {fault}. {_FIXES.get(fault.cause, 'See Faults in docs/waa.md.')}"
+                detail = (
+                    f"{fault.desktop or 'The policy'}: {fault}. {_FIXES.get(fault.cause, 'See Faults in docs/waa.md.')}"
+                )
             except UserError as error:
                 detail = str(error)
             seconds = time.monotonic() - started
             report["phases"].append({"name": name, "passed": passed, "seconds": seconds, "detail": detail})
-            write_json(directory.path / "validate.json", report)
+            run.write("validate.json", report)
             if not passed:
                 raise UserError(f"Phase {number}, {name}: FAILED after {seconds:.1f} s. {detail}")
             say(f"Phase {number}, {name}: passed in {seconds:.1f} s. {detail}", "green")
     if config.validate.phase > 1:
-        report["estimated_hours"], basis = run.estimate()
+        report["estimated_hours"], basis = validation.estimate()
         say(f"Estimate for the configured run: {report['estimated_hours']:.2f} hours. That is {basis}", "bold")
-    write_json(directory.path / "validate.json", report | {"passed": True})
+    run.write("validate.json", report | {"passed": True})

@@ -5,7 +5,6 @@ import json
 import logging
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -14,11 +13,13 @@ from typing import Any
 
 from waa_rl.errors import UserError
 from waa_rl.files import check_format, sync, write_json
+from waa_rl.tracking.model_files import INNER_ADAPTER, newest_inside, verl_shards
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 MANIFEST = "waa_rl.json"
+TRAINING_STATE = "training_state.safetensors"
 
 
 def _digest(path: Path) -> str:
@@ -96,14 +97,6 @@ def newest_whole(run: Path) -> tuple[Path, list[Path]] | None:
     return None
 
 
-def resume_point(run: Path) -> Path | None:
-    """The newest whole checkpoint. Damaged ones after it are renamed, as their steps will be run again."""
-    checkpoint, damaged = newest_whole(run) or (None, [])
-    for folder in damaged:
-        folder.rename(tempfile.mkdtemp(prefix=f"damaged_{folder.name}_", dir=folder.parent))
-    return checkpoint
-
-
 def find_model(setting: str) -> str:
     """The model that `policy.model` names: a hub name, its folder, or a run directory for that run's newest."""
     folder = Path(setting).expanduser().resolve()
@@ -113,14 +106,23 @@ def find_model(setting: str) -> str:
 
 
 def find_adapter(setting: str) -> Path:
-    """The adapter that `policy.lora_checkpoint` names: its folder, or a run directory for that run's newest."""
+    """The adapter that `policy.lora_checkpoint` names: its folder, a run directory's newest, or the one verl wrote."""
     folder = Path(setting).expanduser().resolve()
     if newest := newest_whole(folder):
         folder = newest[0]
+    # The last is where ms-swift's own tuners save, which is found only to be refused for what it is.
+    places = folder, folder / INNER_ADAPTER, folder / "actor" / INNER_ADAPTER, folder / "default"
+    folder = next((place for place in places if (place / "adapter_config.json").is_file()), folder)
     if (folder / "adapter_config.json").is_file() and (folder / "adapter_model.safetensors").is_file():
         return folder
     if (folder / "adapter_model.bin").is_file():
         problem = "holds a pickle, which is never loaded. Save the adapter with safe_serialization=True"
+    elif (folder / "adapter_config.json").is_file():
+        problem = f"lacks its weights, {folder / 'adapter_model.safetensors'}. Copy it again"
+    elif inner := newest_inside(folder, "adapter_config.json"):
+        problem = f"is a trainer's output folder. Name one of its checkpoints; the newest is {inner}"
+    elif shards := verl_shards(folder):
+        problem = shards
     elif (folder / "config.json").is_file():
         problem = f"is a whole model. Write policy.model={folder} instead"
     elif folder.is_dir():

@@ -2,10 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean, pstdev
 
+from waa_rl.algo.advantages import Floats, Rows
 from waa_rl.episode import Group
 from waa_rl.tracking.run_directory import Metrics
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What the algorithm made of one group: an advantage for each of its rows."""
+
+    rows: Rows
+    advantages: Floats
 
 
 def mean(values: Sequence[float]) -> float | None:
@@ -31,6 +41,17 @@ def rollout_metrics(groups: Sequence[Group]) -> Metrics:
         "train/stuck": mean([episode.ending == "stuck" for episode in episodes]),
         "train/truncated": mean([turn.reply.truncated for turn in turns]),
         "train/entropy": sum(t.reply.entropy * len(t.reply.token_ids) for t in turns) / tokens if tokens else None,
+    }
+
+
+def learning_metrics(groups: Sequence[Group], comparisons: Sequence[Comparison | None], updates: int) -> Metrics:
+    """Of groups that were learnt after this many `updates`."""
+    compared = list(filter(None, comparisons))
+    return {
+        "train/replayed": sum(episode.replayed for group in groups for episode in group.episodes),
+        "train/staleness": mean([updates - t.reply.policy_version for group in groups for t in group.as_played.turns]),
+        "train/state_grouped": mean([shared for one in compared for shared in one.rows.shares_state().tolist()]),
+        "train/advantage_abs": mean([abs(value) for one in compared for value in one.advantages.tolist()]),
     }
 
 

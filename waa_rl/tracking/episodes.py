@@ -10,8 +10,9 @@ from typing import Any
 
 from PIL import Image
 
+from waa_rl.actions.layouts import reasoning_of
 from waa_rl.actions.types import to_record
-from waa_rl.episode import Episode, Group, Observation, Task
+from waa_rl.episode import POLICY, Episode, Group, Observation, Task
 from waa_rl.errors import UserError
 from waa_rl.files import check_format, write_atomic
 
@@ -31,6 +32,10 @@ def records_of(path: Path) -> Iterator[dict[str, Any]]:
         except ValueError as error:
             raise UserError(f"{path}, line {number}: not valid JSON. Remove that line or the file.") from error
         check_format(record.get("format"), FORMAT, path)
+        for turn in record.get("turns", ()):  # earlier releases told a demonstration only by its desktop
+            turn.setdefault("actor", "demonstration" if record["desktop"] == "demonstration" else POLICY)
+            if "reasoning" not in turn:
+                turn["reasoning"] = reasoning_of(turn.get("text", ""))
         yield record
 
 
@@ -105,10 +110,12 @@ class EpisodeStore:
         turns = [
             {
                 "screen": self._store(turn.observation),
-                "prompt": turn.prompt.user,
+                "prompt": turn.prompt.transcript(),
                 **asdict(turn.reply),
                 "action": turn.action and to_record(turn.action),
                 "problem": turn.problem,
+                "actor": turn.actor,
+                "reasoning": turn.reasoning,
                 "advantage": next(advantages),
             }
             for turn in episode.turns

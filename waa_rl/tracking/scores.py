@@ -49,3 +49,14 @@ def table(scores: dict[str, Any]) -> str:
         value = "{success:7.2f}  {low:4.2f} to {high:4.2f}".format(**rate) if rate["episodes"] else "not scored"
         lines.append(f"{name:<{width}}  {value:<21}  {rate['episodes']:8}  {rate['faults']:6}")
     return "\n".join(lines)
+
+
+def grounding_table(scores: dict[str, Any]) -> str:
+    rows = scores["applications"] | {"(all)": scores}
+    width = max(map(len, ["application", *rows]))
+    lines = [f"{'application':<{width}}  inside  95% interval  best fixed spot  other screen  questions  no click"]
+    for name, row in rows.items():
+        other = "-" if row["other_screen"] is None else f"{row['other_screen']:.2f}"
+        rate = "{success:6.2f}  {low:4.2f} to {high:4.2f}  {fixed_spot:15.2f}".format(**row)
+        lines.append(f"{name:<{width}}  {rate}  {other:>12}  {row['questions']:9}  {row['no_click']:8}")
+    return "\n".join(lines)

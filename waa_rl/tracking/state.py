@@ -1,12 +1,12 @@
 """How far a run has come: what both backends keep in a checkpoint beside the tensors."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from waa_rl.config.schema import TrainerConfig
-from waa_rl.envs.meter import Usage
+from waa_rl.envs.pool import Usage
 from waa_rl.episode import Group
 from waa_rl.errors import UserError
 from waa_rl.tracking.diagnosis import why_flat
@@ -32,17 +32,20 @@ class State:
     """How many steps in a row have had no group with differing rewards."""
     flat_advice: str = ""
     vm_hours: float | None = None
-    spread: dict[str, float] = field(default_factory=dict)
-    failed: dict[str, int] = field(default_factory=dict)
-    """With `spread`, what `curriculum.focus` knows of each task."""
-    successes: dict[str, str] = field(default_factory=dict)
-    """The file of each task's stored success, oldest first."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name in vars(self).keys() & state.keys():
+            setattr(self, name, state[name])
 
     def spend(self, usage: Usage | None) -> Metrics:
         if usage is None:
             return {}
         self.vm_hours = (self.vm_hours or 0) + usage.held / 3600
-        return {"vm/busy": min(1.0, usage.busy / usage.held), "vm/hours": self.vm_hours}
+        shares = {"vm/busy": usage.busy / usage.held, "vm/controls": usage.controls / usage.held}
+        return {**{name: min(1.0, share) for name, share in shares.items()}, "vm/hours": self.vm_hours}
 
     def count(self, groups: Sequence[Group]) -> None:
         for group in groups:

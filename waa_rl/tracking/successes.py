@@ -4,14 +4,16 @@ import io
 import json
 import logging
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from waa_rl.actions.layouts import reasoning_of
 from waa_rl.actions.prompt import Prompt
 from waa_rl.actions.types import from_record, to_record
-from waa_rl.episode import Episode, Observation, Reply, Task, Turn
+from waa_rl.episode import POLICY, Episode, Observation, Reply, Task, Turn, screens_shown
 from waa_rl.files import check_format, write_atomic
 from waa_rl.tracking.checkpoint_files import MANIFEST, checkpoints
 
@@ -30,10 +32,16 @@ def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 class SuccessStore:
-    def __init__(self, run: Path, names: dict[str, str], max_bytes: float) -> None:
-        """`names` is kept up to date, and belongs in each checkpoint: it says which files are current."""
-        self._run, self._folder, self._names, self._max_bytes = run, run / "replay", names, max_bytes
+    def __init__(self, run: Path, max_bytes: float) -> None:
+        self._run, self._folder, self._max_bytes = run, run / "replay", max_bytes
+        self._names: dict[str, str] = {}  # the file of each task's success, oldest first
         self._sizes = {path.name: path.stat().st_size for path in self._folder.glob("*.zip")}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"successes": dict(self._names)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._names = dict(state.get("successes", {}))
 
     def put(self, episode: Episode, step: int, number: int) -> None:
         turns = [
@@ -44,6 +52,7 @@ class SuccessStore:
                 "reply": asdict(turn.reply),
                 "action": turn.action and to_record(turn.action),
                 "problem": turn.problem,
+                "actor": turn.actor,
             }
             for turn in episode.turns
         ]
@@ -72,14 +81,16 @@ class SuccessStore:
             with zipfile.ZipFile(path) as archive:
                 record = json.loads(archive.read(_RECORD))
                 check_format(record.get("format"), FORMAT, path)
-                turns = [_turn(turn, archive.read(f"{place}.png")) for place, turn in enumerate(record["turns"])]
+                turns: list[Turn] = []
+                for place, turn in enumerate(record["turns"]):
+                    turns.append(_turn(turn, archive.read(f"{place}.png"), turns))
         except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
             log.warning("The stored success of %s is lost (%s: %s). Training goes on without it.", task.id, path, error)
             self.forget(task)
             return None
         return Episode(task, tuple(turns), record["reward"], record["ending"], record["desktop"], replayed=True)
 
-    def tidy(self) -> None:
+    def prune(self) -> None:
         """Delete the files that neither the run nor any of its checkpoints names."""
         if not self._sizes:
             return
@@ -92,8 +103,10 @@ class SuccessStore:
             del self._sizes[name]
 
 
-def _turn(record: dict[str, Any], png: bytes) -> Turn:
+def _turn(record: dict[str, Any], png: bytes, before: list[Turn]) -> Turn:
     pointer = record["pointer"] and tuple(record["pointer"])
     seen = Observation(png, pointer=pointer, volatile=[tuple(box) for box in record["volatile"]])
     action = record["action"] and from_record(record["action"])
-    return Turn(seen, Prompt(**_tuples(record["prompt"])), Reply(**_tuples(record["reply"])), action, record["problem"])
+    prompt, reply = Prompt.from_record(record["prompt"]), Reply(**_tuples(record["reply"]))
+    actor, earlier = record.get("actor", POLICY), screens_shown(prompt, before)
+    return Turn(seen, prompt, reply, action, record["problem"], actor, reasoning_of(reply.text), earlier)

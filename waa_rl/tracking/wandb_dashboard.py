@@ -20,7 +20,7 @@ SECTIONS = {
         ("step", f"train/{name}")
         for name in ("flat_groups", "reward_std", "faults", "invalid_actions", "state_grouped", "logprob_gap")
     ],
-    "VM use": [("step", name) for name in ("vm/busy", "vm/hours", "train/stuck", "train/staleness")],
+    "VM use": [("step", name) for name in ("vm/busy", "vm/controls", "vm/hours", "train/stuck", "train/staleness")],
     "Speed": [("step", name) for name in ("time/rollout", "time/update", "train/turns")],
 }
 """The x and y of each plot."""

@@ -1,5 +1,6 @@
 """Metrics to wandb. It never asks for a login, and no failure of it stops a run: metrics.jsonl is the record."""
 
+import configparser
 import logging
 import math
 import netrc
@@ -31,8 +32,18 @@ _START_SECONDS = 20
 _TABLES = 10  # of episodes, over a run
 
 
+def own_setting(name: str) -> str | None:
+    """From the environment, or from the files in which `wandb login --host` and `wandb init` keep it."""
+    folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    root = Path(os.environ.get("WANDB_DIR") or ".")
+    files = configparser.ConfigParser(interpolation=None)
+    with suppress(configparser.Error, UnicodeError):  # wandb also takes such a file as empty
+        files.read([folder / "settings", root / (".wandb" if (root / ".wandb").exists() else "wandb") / "settings"])
+    return os.environ.get(f"WANDB_{name.upper()}") or files.get("default", name, fallback=None)
+
+
 def api_key() -> str | None:
-    server = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai"))
+    server = urlsplit(own_setting("base_url") or "https://api.wandb.ai")
     try:
         hosts = netrc.netrc(os.environ.get("NETRC")).hosts
     except (OSError, netrc.NetrcParseError):
@@ -54,7 +65,7 @@ def choose_mode(setting: str) -> str:
     return "disabled" if mode == "disabled" else "offline"
 
 
-class _Errands(threading.Thread):
+class _Worker(threading.Thread):
     """Makes calls in order, and keeps their waits and failures from the caller."""
 
     def __init__(self) -> None:
@@ -89,7 +100,7 @@ class WandbLog:
                 log.warning("wandb could not start %s (%s). Training goes on.", attempt, error)
         if self._run is not None:
             # Apart, because in an outage a table blocks, while numbers still reach wandb's own file.
-            self._numbers, self._files = _Errands(), _Errands()
+            self._numbers, self._files = _Worker(), _Worker()
             if not self._run.offline:
                 log.info("wandb: %s", self._run.url)
 
@@ -142,9 +153,9 @@ def _end_service() -> None:
         with suppress(psutil.Error):
             if child.name() == "wandb-core":
                 child.kill()
-    errands = _Errands()
-    errands.queue.put(wandb.teardown)  # so that the next job of a sweep starts a new one
-    errands.ended_by(time.monotonic() + _START_SECONDS)
+    worker = _Worker()
+    worker.queue.put(wandb.teardown)  # so that the next job of a sweep starts a new one
+    worker.ended_by(time.monotonic() + _START_SECONDS)
 
 
 def _start(config: Config, folder: Path, mode: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from PIL import ImageDraw
 
+from waa_rl.actions.types import from_record, points_of
 from waa_rl.tracking.episodes import records_of, thumbnail
 
 _COLUMNS = ("step", "split", "task", "instruction", "reward", "ending", "replies", "screenshots")
@@ -28,8 +29,8 @@ def episode_table(folder: Path, step: int, most: int) -> Any:
 def _marked(folder: Path, turn: dict[str, Any]) -> Any:
     if (found := thumbnail(folder, turn["screen"])) is None:
         return None
-    (image, size), action = found, turn["action"] or {}
-    if "x" in action:
-        point = action["x"] * image.width / size[0], action["y"] * image.height / size[1]
+    (image, size), action = found, turn["action"]
+    for x, y in points_of(from_record(action)) if action else ():
+        point = x * image.width / size[0], y * image.height / size[1]
         ImageDraw.Draw(image).circle(point, max(4, image.width / 60), outline="red", width=2)
     return image

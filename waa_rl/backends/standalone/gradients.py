@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from waa_rl.algo import Algorithm
-from waa_rl.backends.standalone.model_thread import ModelThread
 from waa_rl.backends.standalone.objective import TokenBatch, kl_to_reference
 from waa_rl.episode import Turn
+from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.policy import Policy
-from waa_rl.policy.runner import Query
 from waa_rl.tracking.run_directory import Metrics
 
 
@@ -21,32 +20,28 @@ class Gradients:
     """Between two passes the model is free, so episodes wait for one pass and never for a whole update."""
 
     def __init__(
-        self,
-        policy: Policy,
-        model: ModelThread,
-        algo: Algorithm,
-        reference: dict[str, Tensor],
-        scored: Sequence[tuple[Turn, float]],
+        self, policy: Policy, algo: Algorithm, reference: dict[str, Tensor], scored: Sequence[tuple[Turn, float]]
     ) -> None:
-        self._policy, self._model, self._algo, self._reference = policy, model, algo, reference
+        """Make it on the executor."""
+        self._policy, self._algo, self._reference = policy, algo, reference
         # Turns that saw and said the same thing are one row.
         alike: dict[object, list[tuple[Turn, float]]] = defaultdict(list)
         for turn, advantage in scored:
-            alike[Query(turn.prompt, turn.observation).key, turn.reply.token_ids].append((turn, advantage))
+            alike[turn.query.key, turn.reply.token_ids].append((turn, advantage))
         self._rows = list(alike.values())
-        self._queries = [Query(row[0][0].prompt, row[0][0].observation) for row in self._rows]
+        self._queries = [row[0][0].query for row in self._rows]
         self._replies = [row[0][0].reply.token_ids for row in self._rows]
-        self._passes = model.call(lambda: policy.runner.passes(self._queries, self._replies))
+        self._passes = policy.runner.passes(self._queries, self._replies)
         self._start: dict[int, Tensor] = {}  # by pass, from the first epoch
         self._of_reference: dict[int, Tensor] = {}
 
-    def accumulate(self, loss: Callable[[TokenBatch], Tensor], tokens: int) -> Metrics:
+    async def accumulate(self, executor: ModelExecutor, loss: Callable[[TokenBatch], Tensor], tokens: int) -> Metrics:
         """Add the gradient of the importance-weighted `loss`, summed and divided by `tokens`."""
         sums: dict[str, float] = defaultdict(float)
         for number in range(len(self._passes)):
             if self._reference and number not in self._of_reference:
-                self._of_reference[number] = self._model.call(partial(self._score_by_reference, number))
-            for name, value in self._model.call(partial(self._backward, number, loss, tokens)).items():
+                self._of_reference[number] = await executor.run(partial(self._score_by_reference, number))
+            for name, value in (await executor.run(partial(self._backward, number, loss, tokens))).items():
                 sums[name] += value
         return {
             "train/loss": sums["loss"],

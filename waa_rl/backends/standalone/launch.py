@@ -1,57 +1,41 @@
-"""Puts the standalone backend together for a mode, runs it, and says what came of it."""
+"""Puts the standalone backend together for a mode, and runs it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import torch
 
-from waa_rl.backends.standalone.daemon import RolloutDaemon
-from waa_rl.backends.standalone.lessons import Lessons
-from waa_rl.backends.standalone.loop import Loop
-from waa_rl.backends.standalone.replay import by_instruction
+from waa_rl.backends.standalone.loop import train
 from waa_rl.backends.standalone.supervised import SupervisedTrainer
 from waa_rl.backends.standalone.trainer import Trainer
 from waa_rl.config.parse import import_class
-from waa_rl.config.schema import Config
+from waa_rl.config.schema import EXPERT, HardwareConfig
+from waa_rl.data.demonstrations import by_instruction, read_demonstrations
+from waa_rl.data.examples import ExampleLoader
+from waa_rl.data.grounding.collect import labelled_screens
+from waa_rl.data.grounding.measure import measure
+from waa_rl.data.grounding.questions import Questions
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
-from waa_rl.files import read_json
+from waa_rl.policy.agent import LocalAgent
+from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.load import load_policy
-from waa_rl.tracking import checkpoint_files, scores
-from waa_rl.tracking.console import say
-from waa_rl.tracking.recorder import Recorder
-from waa_rl.tracking.run_directory import RunDirectory
-from waa_rl.tracking.wandb_log import WandbLog
+from waa_rl.rollout.daemon import RolloutDaemon, daemon_factory
+from waa_rl.tracking.run import Run
 
 
-def _daemon_class(config: Config) -> type[RolloutDaemon]:
-    path = config.backend.daemon_cls
-    return import_class("backend.daemon_cls", path, RolloutDaemon) if path else RolloutDaemon
+async def launch(run: Run, pool: Pool, tasks: TaskSet) -> None:
+    with explaining_memory(run.config.hardware):
+        await (_teach if run.config.mode == "sft" else _reinforce)(run, pool, tasks)
 
 
-def build_trainer(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> Trainer:
-    path, daemon_class = config.backend.trainer_cls, _daemon_class(config)
-    trainer_class: type[Trainer] = import_class("backend.trainer_cls", path, Trainer) if path else Trainer
-    demonstrations = by_instruction(config, tasks)  # a mistake in them is found before the model loads
-    checkpoint = checkpoint_files.resume_point(directory.path)
-    policy = load_policy(config, directory.path, checkpoint)
-    trainer = trainer_class(daemon_class(config, tasks, pool, policy), policy, directory, checkpoint)
-    trainer.demonstrations = demonstrations
-    return trainer
-
-
-def _build_supervised(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> Loop:
-    lessons, daemon_class = Lessons(config, tasks, pool), _daemon_class(config)
-    checkpoint = checkpoint_files.resume_point(directory.path)
-    policy = load_policy(config, directory.path, checkpoint)
-    trainer = SupervisedTrainer(daemon_class(config, tasks, pool, policy), policy, directory, checkpoint)
-    trainer.lessons = lessons
-    return trainer
-
-
-async def launch(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> float | None:
+@contextmanager
+def explaining_memory(hardware: HardwareConfig) -> Iterator[None]:
     try:
-        return await (_evaluate if config.mode == "eval" else _train)(config, directory, pool, tasks)
+        yield
     except torch.OutOfMemoryError as error:
-        hardware = config.hardware
         raise UserError(
             f"The GPU ran out of memory ({'. '.join(str(error).split('. ')[1:3])}). Lower "
             f"hardware.micro_batch_tokens={hardware.micro_batch_tokens} and hardware.sample_batch_tokens="
@@ -60,34 +44,37 @@ async def launch(config: Config, directory: RunDirectory, pool: Pool, tasks: Tas
         ) from error
 
 
-async def _train(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> float | None:
-    loop = (_build_supervised if config.mode == "sft" else build_trainer)(config, directory, pool, tasks)
-    await loop.run()
-    state, after = loop.state, directory.metrics()[-1].get("eval/success")
-    won, played = (sum(counts[column] for counts in state.trained.values()) for column in (0, 1))
-    if after is not None:
-        say(scores.table(read_json(directory.path / "eval.json")))
-    if config.mode == "train":
-        faults = ", ".join(f"{count} {cause}" for cause, count in sorted(state.faults.items())) or "none"
-        say(f"Training tasks: {won} of {played} episodes succeeded in {state.step} steps. Faults: {faults}.")
-    if after is not None and state.eval_before is not None:
-        say(f"Held-out success: {state.eval_before:.2f} before, {after:.2f} after.", "bold")
-    say(f"{'Model' if config.sft.full else 'Adapter'}: {checkpoint_files.checkpoints(directory.path)[-1]}")
-    say(f"Run directory: {directory.path}")
-    return after
+def build(run: Run, pool: Pool, tasks: TaskSet) -> tuple[RolloutDaemon, Trainer]:
+    """The two halves of RL."""
+    path = run.config.backend.trainer_cls
+    trainer_class: type[Trainer] = import_class("backend.trainer_cls", path, Trainer) if path else Trainer
+    shown = by_instruction(run.config.curriculum.demonstrations, tasks)
+    make_daemon = daemon_factory(run.config, run.path, pool, tasks, shown)
+    agent = local_agent(run)
+    return make_daemon(agent), trainer_class(run.config, agent)
 
 
-async def _evaluate(config: Config, directory: RunDirectory, pool: Pool, tasks: TaskSet) -> float:
-    daemon = _daemon_class(config)(config, tasks, pool, load_policy(config, directory.path))
-    groups = await daemon.evaluate(tasks.held_out or tasks.train)
-    Recorder(config, directory.path, last_step=0).evaluation(0, groups, held_out=bool(tasks.held_out))
-    result = scores.tally(groups)
-    say(scores.table(result))
-    if result["success"] is None:
-        raise UserError(f"No episode could be scored. The faults are in {directory.path / 'episodes'}.")
-    directory.write_summary(episodes=result["episodes"], eval_after=result["success"])
-    with WandbLog(config, directory.path) as wandb:
-        wandb.log({"step": 0, "eval/success": result["success"]})
-    which = "Held-out success" if tasks.held_out else "Success on env.task_ids (none is held out)"
-    say(f"{which}: {result['success']:.2f}. Details: {directory.path / 'eval.json'}", "bold")
-    return float(result["success"])
+def local_agent(run: Run) -> LocalAgent:
+    """This loads the model, so whatever can fail cheaply comes before it."""
+    policy = load_policy(run.config, run.path, run.resume_point)
+    return LocalAgent(policy, ModelExecutor(inline=run.config.env.instant), run.record_prompt)
+
+
+async def _reinforce(run: Run, pool: Pool, tasks: TaskSet) -> None:
+    rollouts, trainer = build(run, pool, tasks)
+    await train(run, rollouts, trainer, rollouts)
+
+
+async def _teach(run: Run, pool: Pool, tasks: TaskSet) -> None:
+    config = run.config
+    from_files = config.sft.turns and config.sft.data != EXPERT
+    stored = read_demonstrations("sft.data", config.sft.data, tasks) if from_files else []
+    questions, held_out = None, []
+    if config.sft.grounding:
+        questions = Questions(config, await labelled_screens(config, run.path, pool, tasks, "train")).take
+        held_out = await labelled_screens(config, run.path, pool, tasks, "held_out")
+    make_daemon = daemon_factory(run.config, run.path, pool, tasks, {})
+    agent = local_agent(run)
+    examples = ExampleLoader(config, tasks.train, pool, stored, questions)
+    grounding = partial(measure, agent, pool.desktops[0], held_out, config.grounding.questions) if held_out else None
+    await train(run, examples, SupervisedTrainer(config, agent), make_daemon(agent), grounding)

@@ -9,30 +9,29 @@ from pathlib import Path
 
 import torch
 
-from waa_rl.actions import InvalidAction
 from waa_rl.algo import Rows
-from waa_rl.backends.standalone.launch import build_trainer
-from waa_rl.backends.standalone.trainer import Trainer
+from waa_rl.backends.standalone.launch import build
+from waa_rl.backends.standalone.loop import train
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
-from waa_rl.episode import Observation, Task
+from waa_rl.episode import Turn
 from waa_rl.errors import UserError
-from waa_rl.policy.runner import Query
+from waa_rl.policy.agent import LocalAgent
 from waa_rl.tracking.diagnosis import why_flat
-from waa_rl.tracking.run_directory import RunDirectory
+from waa_rl.tracking.run import Run
+from waa_rl.tracking.run_directory import read_metrics
 
 log = logging.getLogger(__name__)
 
-_SAMPLES = 8
 _GROUP = 2
 _MOST_GAP = {"float32": 0.01, "bfloat16": 0.2}
 
 
 class ModelChecks:
     def __init__(self, config: Config, folder: Path, pool: Pool, tasks: TaskSet) -> None:
-        self.seconds: dict[str, float] = {}
-        """For one turn: `sample` and `update`."""
+        self.update_seconds = 0.0
+        """For one turn."""
         self._config = replace(
             config,
             mode="train",
@@ -44,45 +43,33 @@ class ModelChecks:
         self._folder, self._pool, self._tasks = folder, pool, tasks
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        self._trainer = self._build(steps=2)
+        self._build(steps=2)
 
-    def _build(self, steps: int) -> Trainer:
-        config = replace(self._config, trainer=replace(self._config.trainer, steps=steps))
-        self._directory = RunDirectory(self._folder, config)
-        return build_trainer(config, self._directory, self._pool, self._tasks)
+    def _build(self, steps: int) -> None:
+        self._run = Run(self._folder, replace(self._config, trainer=replace(self._config.trainer, steps=steps)))
+        self._rollouts, self._trainer = build(self._run, self._pool, self._tasks)
+
+    async def _train(self) -> None:
+        await train(self._run, self._rollouts, self._trainer, self._rollouts)
 
     def _weights(self) -> torch.Tensor:
         return torch.cat([weight.detach().flatten().cpu() for weight in self._trainer.policy.trainable().values()])
 
-    def inference(self, task: Task, frame: Observation) -> str:
-        policy, temperature = self._trainer.policy, self._config.policy.temperature
-        query = Query(policy.builder.build(task.instruction, [], frame.size), frame)
-        started = time.monotonic()
-        replies = policy.sample([query], [(0,)], temperature)
-        self.seconds["sample"] = (time.monotonic() - started) / (_SAMPLES if self._config.env.instant else 1)
-        replies += policy.sample([query] * (_SAMPLES - 1), [(seed,) for seed in range(1, _SAMPLES)], temperature)
-        valid, problem = [], ""
-        for reply in replies:
-            try:
-                valid.append(policy.builder.parse(reply.text, frame.size, frame.pointer))
-            except InvalidAction as error:
-                problem = f"{reply.text[:200]!r} ({error})"
-        if not valid:
-            raise UserError(
-                f"None of {_SAMPLES} replies is an action in policy.dialect={policy.settings.dialect}, "
-                f"such as {problem}. Choose the model's own dialect, raise policy.max_new_tokens, "
-                "or teach the format with mode=sft."
-            )
+    @property
+    def agent(self) -> LocalAgent:
+        return self._trainer.agent
+
+    def check_sees(self, turn: Turn) -> None:
+        policy, temperature, query = self._trainer.policy, self._config.policy.temperature, turn.query
         blind = replace(query, prompt=replace(query.prompt, blank=True))
         with torch.no_grad():
-            seen, unseen = (policy.logprobs([q], [replies[0].token_ids], temperature) for q in (query, blind))
+            seen, unseen = (policy.logprobs([q], [turn.reply.token_ids], temperature) for q in (query, blind))
         if torch.equal(seen, unseen):
             raise UserError("The screenshot does not affect the model. Unset policy.blank_screen, or change the model.")
-        return f"{len(valid)} of {_SAMPLES} replies are actions, such as {valid[0]}"
 
     async def update(self) -> str:
         trainer = self._trainer
-        group = await trainer.daemon.training_group(0)
+        group = await self._rollouts.training_group(0)
         if len(group.episodes) < 2:
             raise UserError(f"Episodes keep failing ({group.faults[-1]}). See Faults in docs/waa.md.")
         advantages, note = list(trainer.advantages(group, Rows.of(group))), ""
@@ -91,8 +78,8 @@ class ModelChecks:
             advantages, note = [1.0] * len(advantages), " on made-up advantages, as the group was flat"
             log.warning("These short episodes all earned the same. If the real run's do too: %s", why_flat([group]))
         before, started = self._weights(), time.monotonic()
-        row = trainer.update(group.turns, advantages)
-        self.seconds["update"] = (time.monotonic() - started) / sum(map(bool, advantages)) / self._config.trainer.epochs
+        row = await trainer.update(group.turns, advantages)
+        self.update_seconds = (time.monotonic() - started) / sum(map(bool, advantages)) / self._config.trainer.epochs
         moved, gap = float((self._weights() - before).abs().max()), row.get("train/logprob_gap") or 0.0
         if not moved > 0:
             raise UserError(
@@ -107,16 +94,16 @@ class ModelChecks:
         return f"weights moved by up to {moved:.1e}{note}; sampling and training differ by {gap:.1e} nats a token"
 
     async def resume(self) -> str:
-        await self._trainer.run()
+        await self._train()
         saved = self._weights()
-        del self._trainer  # two copies of the model may not fit
+        del self._trainer, self._rollouts  # two copies of the model may not fit
         gc.collect()
         torch.cuda.empty_cache()
-        self._trainer = self._build(steps=3)
-        if self._trainer.state.step != 2 or not torch.equal(self._weights(), saved):
+        self._build(steps=3)
+        if not torch.equal(self._weights(), saved):
             raise UserError(f"Step 2's checkpoint did not bring its weights back. Check the disk under {self._folder}.")
-        await self._trainer.run()
-        rows = self._directory.metrics()
+        await self._train()
+        rows = read_metrics(self._folder)
         if [row["step"] for row in rows] != [1, 2, 3] or not all(row["train/episodes"] for row in rows):
             raise UserError(f"Expected steps 1 to 3, each with scored episodes. See the faults in {self._folder}.")
         return "two steps, a reload with equal weights, and a third step"

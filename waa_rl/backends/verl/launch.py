@@ -13,18 +13,17 @@ import psutil
 
 from waa_rl.backends.verl.layout import LAUNCHER, MARK, Layout
 from waa_rl.errors import UserError
-from waa_rl.files import read_json
 from waa_rl.signals import cancel_on_signal
 from waa_rl.tracking.console import say
-from waa_rl.tracking.run_directory import RunDirectory
+from waa_rl.tracking.run import Run
 
 _POLL_SECONDS = 0.2
 _STOP_SECONDS = 300  # to finish an update and save it
 _INTERRUPTED = 130
 
 
-async def launch(directory: RunDirectory) -> float | None:
-    layout = Layout(directory.path.resolve())
+async def launch(run: Run) -> None:
+    layout = Layout(run.path.resolve())
     say(f"Starting the engine. Its whole log is {layout.log}")
     with layout.log.open("a") as output, layout.log.open(errors="replace") as log:
         log.seek(0, os.SEEK_END)
@@ -44,18 +43,10 @@ async def launch(directory: RunDirectory) -> float | None:
         finally:
             _end_session(engine)
             follower.show()
-            summary = read_json(directory.path / "summary.json")
-            directory.write_summary(**summary)
     if engine.returncode == _INTERRUPTED:
         raise asyncio.CancelledError
     if engine.returncode:
-        raise _failure(engine.returncode, summary.get("error") or follower.last_line, layout.log)
-    if summary["eval_before"] is not None and summary["eval_after"] is not None:
-        say(f"Held-out success: {summary['eval_before']:.2f} before, {summary['eval_after']:.2f} after.", "bold")
-    say(f"Adapter: {directory.path / summary['checkpoint']}")
-    say(f"Run directory: {directory.path}")
-    after: float | None = summary["eval_after"]
-    return after
+        raise _failure(engine.returncode, run.summary.get("error") or follower.last_line, layout.log)
 
 
 class _Follower:

@@ -1,4 +1,4 @@
-"""The part of an adapter's config that verl and vLLM can take."""
+"""The adapters, and the base models under them, that verl and vLLM can take."""
 
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,14 @@ def unusable(folder: Path, reason: str) -> UserError:
         f"policy.lora_checkpoint: backend=verl cannot train the adapter in {folder}: {reason}. "
         "Merge it into its base model and name that in policy.model, or use backend=standalone."
     )
+
+
+def check_base(setting: str, folder: Path) -> None:
+    if "quantization_config" in read_json(folder / "config.json"):
+        raise UserError(
+            f"policy.model={setting} is quantised, which backend=verl cannot train. "
+            "Name its 16-bit original, or use backend=standalone."
+        )
 
 
 def lora_settings(folder: Path) -> dict[str, Any]:

@@ -157,13 +157,14 @@ def _rollout(config: Config, layout: Layout) -> Values:
     share = min(0.95, math.ceil(100 * need.sampler_gpu / need.gpu_limit) / 100) if need.gpu_limit else 0.5
     # Screenshots arrive resized, and a second resize would change the number of their tokens.
     pixels = {"min_pixels": policy.pixel_multiple**2, "max_pixels": policy.max_pixels}
+    images = {"image": policy.prompt_builder().most_screens, "video": 0}
     return common | {
         f"{ROLLOUT}.gpu_memory_utilization": share,
         f"{ROLLOUT}.free_cache_engine": need.sharing != "resident",
-        f"{ROLLOUT}.enforce_eager": True,
+        f"{ROLLOUT}.enforce_eager": not config.hardware.cuda_graphs,
         f"{ROLLOUT}.max_num_batched_tokens": memory.turn_tokens(config),
         f"+{ROLLOUT}.engine_kwargs.vllm.mm_processor_kwargs": json.dumps(pixels),
-        f"+{ROLLOUT}.engine_kwargs.vllm.limit_mm_per_prompt": json.dumps({"image": 1, "video": 0}),
+        f"+{ROLLOUT}.engine_kwargs.vllm.limit_mm_per_prompt": json.dumps(images),
         f"+{ROLLOUT}.engine_kwargs.vllm.mm_processor_cache_gb": 0,
     }
 

@@ -1,13 +1,17 @@
 """What this backend cannot honour, and verl's batch rules, all checked before anything starts."""
 
+import re
 from dataclasses import fields
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from waa_rl.backends.verl.overrides import ACTOR, MODEL, ROLLOUT, Values
 from waa_rl.config import memory
-from waa_rl.config.schema import BackendConfig, Config, CurriculumConfig
+from waa_rl.config.schema import BackendConfig, Config, CurriculumConfig, HardwareConfig
 from waa_rl.errors import UserError
+from waa_rl.files import read_json
+from waa_rl.tracking.checkpoint_files import find_model
 
 MOST_RANK = 512
 _COMMON = ("name", "trainer_cls", "daemon_cls")
@@ -77,21 +81,33 @@ def check_unused(config: Config) -> None:
             raise UserError(f"backend.{name}={value}: only backend=verl has this setting. Add that, or leave it out.")
 
 
-def check_settings(config: Config, profile_cache_mb: int | None) -> None:
+def too_new(model: str) -> bool:
+    """Whether the engine's transformers lacks its class, as far as its folder or its name tells."""
+    if (stated := Path(find_model(model), "config.json")).is_file():
+        return str(read_json(stated).get("model_type")).startswith("qwen3_5")
+    return bool(re.search(r"qwen-?3[._]5|ui-venus-2", model, re.IGNORECASE))
+
+
+def check_settings(config: Config, profile: HardwareConfig | None) -> None:
     backend, hardware, policy = config.backend, config.hardware, config.policy
-    standalone = "or use backend=standalone"
+    standalone, usual = "or use backend=standalone", profile or hardware
     refusals = {
         f"mode={config.mode}: backend=verl only trains. Leave backend=verl out; adapters pass between the "
         "backends.": config.mode != "train",
         f"policy.model={policy.model}: VAGEN passes screenshots to the update only for the Qwen-VL family "
         f"(policy.pixel_multiple 28 or 32). Choose one of those policies, {standalone}.": policy.pixel_multiple == 1,
+        f"policy.model={policy.model}: the engine's transformers 4.57 has no Qwen3.5 models. "
+        f"Choose policy=gui_owl_1_5_4b, {standalone}.": too_new(policy.model),
         f"policy.image_processor={policy.image_processor}: the engine uses the model's own. "
         f"Leave it out, {standalone}.": bool(policy.image_processor),
         f"policy.lora_rank={policy.lora_rank}: vLLM takes at most {MOST_RANK}. Lower it.": policy.lora_rank > MOST_RANK,
         f"algo.kl_coef={config.algo.kl_coef} with policy.lora_checkpoint: verl would pull towards the base model, "
         f"not your adapter. Set algo.kl_coef=0, {standalone}.": bool(config.algo.kl_coef and policy.lora_checkpoint),
         f"hardware.feature_cache_mb={hardware.feature_cache_mb}: the engine keeps no such cache. "
-        "Leave it out.": profile_cache_mb not in (None, hardware.feature_cache_mb),
+        "Leave it out.": hardware.feature_cache_mb != usual.feature_cache_mb,
+        # A run that began before its profile had this key has the default.
+        f"hardware.prefix_cache_mb={hardware.prefix_cache_mb}: the engine keeps no such cache. "
+        "Leave it out.": hardware.prefix_cache_mb not in (usual.prefix_cache_mb, HardwareConfig().prefix_cache_mb),
         "hardware.dtype=float32: vLLM runs adapters in half precision only. Set hardware.dtype=bfloat16.": bool(
             hardware.gpus
         )

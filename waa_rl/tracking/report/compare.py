@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from waa_rl.tracking.report.runs import Run
+from waa_rl.tracking.report.runs import StoredRun
 from waa_rl.tracking.run_directory import flat
 
 _NOT_A_VARIANT = ("seed", "wandb.", "launch.", "hydra.")
 
 
-def variants(runs: Sequence[Run]) -> dict[str, list[Run]]:
+def variants(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
     """Named by the overrides that differ, or by the settings that do if these are not a sweep's jobs."""
     if all(run.job for run in runs):
         settings = [dict(text.lstrip("+").partition("=")[::2] for text in run.job["overrides"]) for run in runs]
@@ -25,7 +25,7 @@ def variants(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return dict(found)
 
 
-def spread(runs: Sequence[Run], key: str) -> str:
+def spread(runs: Sequence[StoredRun], key: str) -> str:
     """Over the runs that finished: one that stopped early would pass for one that learnt less."""
     values: list[Any] = [run.summary.get(key) for run in runs if run.status == "finished"]
     if not (values := [value for value in values if value is not None]):

@@ -5,23 +5,24 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from waa_rl.tracking.report.runs import AXES, Run
+from waa_rl.tracking.report.runs import AXES, StoredRun
 
 _MOST_POINTS = 70
 CHARTS = {
     "Success": ("eval/success", "train/success"),
+    "Clicks inside the named widget": ("grounding/success", "grounding/other_screen"),
     "Reward health": ("train/flat_groups", "train/invalid_actions", "train/stuck"),
     "Entropy": ("train/entropy",),
     "Gradient norm": ("train/grad_norm",),
     "Loss": ("train/loss",),
     "Faults in a step": ("train/faults",),
-    "VM use": ("vm/busy",),
+    "VM use": ("vm/busy", "vm/controls"),
     "Seconds in a step": ("time/rollout", "time/update"),
 }
 _COMPARED = ("eval/success", "train/success", "train/flat_groups", "train/entropy")
 
 
-def _series(name: str, runs: Sequence[Run], metric: str) -> dict[str, Any] | None:
+def _series(name: str, runs: Sequence[StoredRun], metric: str) -> dict[str, Any] | None:
     """The mean and range over `runs`, at the steps that all have. Neighbouring steps are averaged if there are many."""
     by_step = [rows for run in runs if (rows := {row["step"]: row for row in run.having(metric)})]
     steps = sorted(set.intersection(*map(set, by_step))) if by_step else []
@@ -42,7 +43,7 @@ def _series(name: str, runs: Sequence[Run], metric: str) -> dict[str, Any] | Non
     return series | ({"low": list(map(min, values)), "high": list(map(max, values))} if len(by_step) > 1 else {})
 
 
-def of_run(run: Run) -> list[dict[str, Any]]:
+def of_run(run: StoredRun) -> list[dict[str, Any]]:
     supervised = run.summary.get("mode") == "sft"
     charts = [
         {"title": title, "series": [series for metric in metrics if (series := _series(metric, [run], metric))]}
@@ -52,7 +53,7 @@ def of_run(run: Run) -> list[dict[str, Any]]:
     return [chart for chart in charts if chart["series"] and len(run.rows) > 1]
 
 
-def of_sweep(variants: dict[str, list[Run]]) -> list[dict[str, Any]]:
+def of_sweep(variants: dict[str, list[StoredRun]]) -> list[dict[str, Any]]:
     charts = []
     for metric in _COMPARED:
         found = (_series(label, runs, metric) for label, runs in variants.items())

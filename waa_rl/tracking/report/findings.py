@@ -4,25 +4,28 @@ import math
 from collections.abc import Iterator
 from statistics import fmean
 
-from waa_rl.tracking.report.runs import Run
+from waa_rl.tracking.report.runs import StoredRun
+from waa_rl.tracking.split import named
 
 Finding = tuple[bool, str]
 """Whether it is good news, and its text."""
 
 
-def findings(run: Run) -> list[Finding]:
+def findings(run: StoredRun) -> list[Finding]:
     return [*_outcome(run), *((False, text) for text in (*_signal(run), *_machinery(run)))]
 
 
-def _mean(run: Run, metric: str) -> float | None:
+def _mean(run: StoredRun, metric: str) -> float | None:
     return fmean(values) if (values := run.values(metric)) else None
 
 
-def _outcome(run: Run) -> Iterator[Finding]:
+def _outcome(run: StoredRun) -> Iterator[Finding]:
     if run.error:
         yield False, f"The run failed: {run.error}"
     scores, episodes = run.values("eval/success"), run.scores.get("episodes")
-    if len(scores) > 1 and episodes:
+    if seen := run.scores.get("trained_on"):
+        yield False, f"The model was trained on {named(seen)}, so its success here is not held-out success."
+    elif len(scores) > 1 and episodes:
         before, after = scores[0], scores[-1]
         pooled = (before + after) / 2
         clear = abs(after - before) > 1.96 * math.sqrt(2 * pooled * (1 - pooled) / episodes)
@@ -37,7 +40,7 @@ def _outcome(run: Run) -> Iterator[Finding]:
         yield False, "Nothing was evaluated, so only success on trained tasks is known. Set env.eval_task_ids."
 
 
-def _signal(run: Run) -> Iterator[str]:
+def _signal(run: StoredRun) -> Iterator[str]:
     flat, success = _mean(run, "train/flat_groups") or 0, _mean(run, "train/success") or 0
     if flat > 0.7:
         fix = (
@@ -62,7 +65,7 @@ def _signal(run: Run) -> Iterator[str]:
         yield f"{capped:.0%} of tokens hit the importance cap. Lower trainer.max_staleness or trainer.lr."
 
 
-def _machinery(run: Run) -> Iterator[str]:
+def _machinery(run: StoredRun) -> Iterator[str]:
     faults = run.summary.get("faults") or {}
     if (count := sum(faults.values())) > 0.05 * (attempts := count + run.summary.get("episodes", 0)):
         cause = max(faults, key=faults.__getitem__)

@@ -16,7 +16,7 @@ from waa_rl.files import write_atomic
 from waa_rl.tracking.report import compare, curves
 from waa_rl.tracking.report.findings import findings
 from waa_rl.tracking.report.gallery import gallery
-from waa_rl.tracking.report.runs import AXES, Run, is_run
+from waa_rl.tracking.report.runs import AXES, StoredRun, is_run
 from waa_rl.tracking.secrets import without_secrets
 
 _HERE = Path(__file__).parent
@@ -40,7 +40,7 @@ def _write(folder: Path, template: str, data: dict[str, Any], **fields: Any) -> 
 
 
 def write_run(folder: Path, settings: ReportConfig) -> Path:
-    run = Run.read(folder)
+    run = StoredRun.read(folder)
     data = {"charts": curves.of_run(run)} | gallery(folder / "episodes", settings.groups, settings.max_mb * 2**20)
     return _write(
         folder,
@@ -54,12 +54,12 @@ def write_run(folder: Path, settings: ReportConfig) -> Path:
     )
 
 
-def runs_in(folder: Path) -> list[Run]:
+def runs_in(folder: Path) -> list[StoredRun]:
     paths = [path for path in folder.iterdir() if is_run(path)] if folder.is_dir() else []
-    return [Run.read(path) for path in sorted(paths, key=lambda path: (len(path.name), path.name))]
+    return [StoredRun.read(path) for path in sorted(paths, key=lambda path: (len(path.name), path.name))]
 
 
-def write_sweep(folder: Path, runs: list[Run]) -> Path:
+def write_sweep(folder: Path, runs: list[StoredRun]) -> Path:
     variants = compare.variants(runs)
     trained = [run for run in runs if len(run.rows) > 1]
     return _write(

@@ -65,18 +65,27 @@ function drawAction(svg, action, [width, height]) {
     const barb = (turn) => `M${toX} ${toY}l${-unit * Math.cos(angle + turn)} ${-unit * Math.sin(angle + turn)}`;
     draw(svg, "path", { class: "mark", d: `M${x} ${y}L${toX} ${toY}${barb(0.5)}${barb(-0.5)}` });
   };
-  if (action.x !== undefined) ring(action.x, action.y, unit);
-  if (action.type === "double_click") ring(action.x, action.y, 1.7 * unit);
-  if (action.type === "drag") arrow(action.x, action.y, action.end_x, action.end_y);
-  if (action.type === "scroll") {
-    const [dx, dy] = { up: [0, -1], down: [0, 1], left: [-1, 0], right: [1, 0] }[action.direction];
-    arrow(action.x, action.y, action.x + 4 * unit * dx, action.y + 4 * unit * dy);
+  for (const part of action.actions ?? [action]) {
+    if (part.x !== undefined) ring(part.x, part.y, unit);
+    if (part.type === "double_click" || part.type === "triple_click") ring(part.x, part.y, 1.7 * unit);
+    if (part.type === "triple_click") ring(part.x, part.y, 2.4 * unit);
+    if (part.type === "drag") arrow(part.x, part.y, part.end_x, part.end_y);
+    if (part.type === "scroll") {
+      const [dx, dy] = { up: [0, -1], down: [0, 1], left: [-1, 0], right: [1, 0] }[part.direction];
+      arrow(part.x, part.y, part.x + 4 * unit * dx, part.y + 4 * unit * dy);
+    }
   }
   if (action.type !== "click") {
     const size = { "font-size": 2 * unit, "stroke-width": unit / 2 };
     const label = draw(svg, "text", { class: "label", x: unit, y: height - unit, ...size });
-    label.textContent = [action.type.replace("_", " "), action.text ?? action.keys?.join("+") ?? ""].join(" ").trim();
+    label.textContent = inWords(action);
   }
+}
+
+function inWords(action) {
+  if (action.actions) return action.actions.map(inWords).join(", ");
+  const detail = action.text ?? action.answer ?? action.keys?.join("+") ?? (action.seconds ? `${action.seconds} s` : "");
+  return `${action.type.replace("_", " ")} ${detail}`.trim();
 }
 
 function showEpisode(card, episode, turnNumber) {

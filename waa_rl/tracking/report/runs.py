@@ -24,7 +24,7 @@ def is_run(folder: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     path: Path
     config: dict[str, Any]
     summary: dict[str, Any]
@@ -35,7 +35,7 @@ class Run:
     """With the running count of `episodes`, after a row for step 0."""
 
     @classmethod
-    def read(cls, path: Path) -> "Run":
+    def read(cls, path: Path) -> "StoredRun":
         summary, rows = _optional(path / "summary.json"), read_metrics(path)
         first = summary.get("eval_after" if summary.get("mode") == "eval" else "eval_before")
         hours: Metrics = {"vm/hours": 0.0} if rows and "vm/hours" in rows[0] else {}

@@ -1,6 +1,5 @@
 """Adapters on their way into and out of verl: one plain form, checked against the model each time."""
 
-import json
 import re
 import shutil
 from functools import cached_property
@@ -11,21 +10,24 @@ from typing import Any
 import torch
 import transformers
 from accelerate import init_empty_weights
+from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from transformers.utils import cached_file
 
-from waa_rl.backends.verl.lora import lora_settings, unusable
+from waa_rl.backends.verl.lora import check_base, lora_settings, unusable
 from waa_rl.config.schema import PolicyConfig
 from waa_rl.errors import UserError
-from waa_rl.files import read_json, write_json
-from waa_rl.policy.adapters import fingerprint, has_other_base, warn_of_other_prompt
-from waa_rl.tracking.checkpoint_files import MANIFEST, read_manifest
+from waa_rl.files import write_json
+from waa_rl.policy.adapters import StoredAdapter, fingerprint
+from waa_rl.policy.base_model import check_source, check_weights, optional_file
+from waa_rl.policy.save import unportable_files
+from waa_rl.tracking import model_files
 
 WEIGHTS = "adapter_model.safetensors"
 _KEY = re.compile(r"base_model\.model\.(model\.language_model\.layers\..+)\.lora_[AB]\.weight")
-_BEFORE_4_52 = "base_model.model.model.layers."  # where transformers kept the language model then
+_EMBEDDINGS, _HEAD = "model.language_model.embed_tokens.weight", "lm_head.weight"
 
 
 class Base:
@@ -35,10 +37,15 @@ class Base:
         self.path = path
         self._policy = policy
 
-    def check(self) -> None:
+    def prepare(self, view: Path, *, resumed: bool = False) -> str:
+        """Check the model, and return the path for verl to load. A `resumed` run keeps the model that it began with."""
         try:
-            images = transformers.AutoProcessor.from_pretrained(self.path).image_processor
-            assert self.fingerprint
+            if not resumed:
+                check_source(self.path, self._policy)
+            self._make_readable(view)
+            images = self._processor.image_processor
+            if not resumed and "Qwen2VLImageProcessor" in type(images).__name__:
+                self._check_weights()
         except (OSError, ValueError, AttributeError, SafetensorError) as error:
             raise UserError(
                 f"policy.model={self._policy.model} cannot be loaded by the engine: {str(error).splitlines()[0]}\n"
@@ -54,16 +61,71 @@ class Base:
                 f"policy.pixel_multiple={self._policy.pixel_multiple}, but {self._policy.model} works in multiples "
                 f"of {unit}. Set policy.pixel_multiple={unit}, or choose its family's policy."
             )
+        return self.path
+
+    def _make_readable(self, view: Path) -> None:
+        """If another version of transformers wrote the model, go on with links to it in `view`, beside mended JSON."""
+        for name in ("tokenizer_config.json", "preprocessor_config.json"):  # so that a hub model's are here
+            optional_file(self.path, name)
+        folder = Path(cached_file(self.path, "config.json")).parent
+        check_base(self._policy.model, folder)
+        if not (mended := unportable_files(folder)):
+            return
+        if not Path(self.path).is_dir():
+            snapshot_download(self.path, allow_patterns=["*.json", "*.jinja", "*.txt", "model*.safetensors"])
+        shutil.rmtree(view, ignore_errors=True)
+        view.mkdir()
+        for path in folder.iterdir():
+            if path in mended:
+                write_json(view / path.name, mended[path])
+            else:
+                (view / path.name).symlink_to(path.resolve())
+        self.path = str(view)
+
+    @cached_property
+    def _processor(self) -> Any:
+        return transformers.AutoProcessor.from_pretrained(self.path)
+
+    def _skeleton(self) -> Any:
+        config = transformers.AutoConfig.from_pretrained(self.path)
+        with init_empty_weights():
+            return transformers.AutoModelForImageTextToText.from_config(config)
+
+    @cached_property
+    def _stored(self) -> dict[str, tuple[Path, str, tuple[int, ...]]]:
+        """Each tensor's file, its name there and its shape, by the name that transformers gives it."""
+        index = None if optional_file(self.path, model_files.WEIGHTS) else optional_file(self.path, model_files.INDEX)
+        names = model_files.shards_of(index) if index else [model_files.WEIGHTS]
+        renames, stored = self._skeleton()._checkpoint_conversion_mapping, {}
+        for path in (Path(cached_file(self.path, name)) for name in names):
+            for key, shape in model_files.shapes_in(path).items():
+                name = next((re.sub(old, new, key) for old, new in renames.items() if re.search(old, key)), key)
+                stored[name] = path, key, shape
+        return stored
+
+    def _tensor(self, name: str) -> Any:
+        path, key, _ = self._stored[name]
+        with safe_open(path, "pt") as file:
+            return file.get_tensor(key)
+
+    def _check_weights(self) -> None:
+        """verl's workers load it with transformers' defaults, which only log what does not fit."""
+        model, found = self._skeleton(), {name: entry[2] for name, entry in self._stored.items()}
+        model.tie_weights()
+        wanted = {name: tuple(weight.shape) for name, weight in model.state_dict().items()}
+        tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+        mismatched = [(name, found[name], shape) for name, shape in wanted.items() if found.get(name, shape) != shape]
+        missing = wanted.keys() - found.keys() - ({_HEAD} if tied else set())
+        check_weights(self._policy.model, model, missing, found.keys() - wanted.keys(), mismatched)
+        if tied and _HEAD in found and not torch.equal(self._tensor(_HEAD), self._tensor(_EMBEDDINGS)):
+            raise UserError(
+                f"policy.model={self._policy.model} holds a head of its own, which the engine would replace with the "
+                'embeddings. Set "tie_word_embeddings": false in its config.json, and in the text_config there.'
+            )
 
     @cached_property
     def fingerprint(self) -> str:
-        def embedding(names: Any) -> str:
-            return next((str(name) for name in names if name.endswith("embed_tokens.weight")), "")
-
-        index = cached_file(self.path, "model.safetensors.index.json", _raise_exceptions_for_missing_entries=False)
-        files = json.loads(Path(index).read_text())["weight_map"] if index else {}
-        with safe_open(cached_file(self.path, files.get(embedding(files), "model.safetensors")), "pt") as file:
-            table = SimpleNamespace(weight=file.get_tensor(embedding(file.keys())))
+        table = SimpleNamespace(weight=self._tensor(_EMBEDDINGS))
         return fingerprint(SimpleNamespace(get_input_embeddings=lambda: table))
 
     def save_adapter(self, folder: Path, weights: dict[str, torch.Tensor], settings: dict[str, Any]) -> None:
@@ -73,10 +135,7 @@ class Base:
         write_json(folder / "adapter_config.json", config | settings | {"target_modules": targets})
         save_file({name: weight.contiguous() for name, weight in weights.items()}, folder / WEIGHTS, {"format": "pt"})
         with init_empty_weights():
-            model = transformers.AutoModelForImageTextToText.from_config(
-                transformers.AutoConfig.from_pretrained(self.path)
-            )
-            model = get_peft_model(model, LoraConfig.from_pretrained(str(folder)))
+            model = get_peft_model(self._skeleton(), LoraConfig.from_pretrained(str(folder)))
         wanted, found = get_peft_model_state_dict(model, save_embedding_layers=False), load_file(folder / WEIGHTS)
         for name in sorted(wanted.keys() | weights.keys()):
             shapes = [tuple(side[name].shape) if name in side else "absent" for side in (found, wanted)]
@@ -88,30 +147,16 @@ class Base:
     def normalise(self, source: Path, target: Path) -> dict[str, Any]:
         """Copy an adapter into the form that verl can load, pass to vLLM and export. Returns its rank and scale."""
         settings = lora_settings(source)
-        try:
-            stored = load_file(source / WEIGHTS)
-            manifest = read_manifest(source) if (source / MANIFEST).exists() else None
-        except (ValueError, SafetensorError) as error:
-            raise UserError(f"The adapter in {source} is damaged ({error}). Use an earlier checkpoint.") from error
-        renamed = "base_model.model.model.language_model.layers."
-        weights = {name.replace(_BEFORE_4_52, renamed): weight.float() for name, weight in stored.items()}
+        adapter = StoredAdapter(source, self._skeleton(), self._policy)
+        weights = {name: weight.float() for name, weight in adapter.weights.items()}
         if others := [name for name in weights if not _KEY.fullmatch(name)]:
             raise unusable(source, f"vLLM would ignore {others[0]}, which is outside the language model's layers")
         shutil.rmtree(target, ignore_errors=True)
         target.mkdir()
         try:
+            adapter.retarget()  # which tells whether layers are lost
             self.save_adapter(target, weights, settings)
-            self._check_origin(source, manifest)
         except ValueError as error:
-            raise UserError(
-                f"The adapter in {source} does not fit policy.model={self._policy.model}: {error}. "
-                "Choose the policy that it was trained on."
-            ) from error
+            raise adapter.misfit(error) from error
+        adapter.check_origin(self._processor.tokenizer, self.fingerprint)
         return settings
-
-    def _check_origin(self, source: Path, manifest: dict[str, Any] | None) -> None:
-        warn_of_other_prompt(manifest, self._policy)
-        named = read_json(source / "adapter_config.json").get("base_model_name_or_path")
-        other = has_other_base(manifest, named, self.fingerprint, self.path)
-        if other and not self._policy.allow_other_base:
-            raise ValueError("it was trained on other weights (policy.allow_other_base=true accepts that)")

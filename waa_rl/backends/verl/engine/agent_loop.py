@@ -1,8 +1,7 @@
 """Plays one episode and gives VAGEN a row for each turn, or one masked row if no attempt could be scored."""
 
-import logging
 import uuid
-from dataclasses import dataclass
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -10,77 +9,73 @@ import numpy as np
 from PIL import Image
 from vagen.agent_loop.agent_loop_no_concat import AgentLoopBase, AgentLoopOutput
 
-from waa_rl.actions.prompt import Prompt
-from waa_rl.algo import schedule
+from waa_rl.actions.prompt import Prompt, PromptBuilder
+from waa_rl.agents import Context, PromptedAgent
 from waa_rl.backends.verl.engine import job
 from waa_rl.backends.verl.engine.env import DesktopEnv
 from waa_rl.backends.verl.engine.sampling import sampling_parameters
-from waa_rl.episode import Episode, Fault, Reply, Task
+from waa_rl.episode import Episode, Query, Reply, Seed
 from waa_rl.errors import UserError
-from waa_rl.files import write_atomic
+from waa_rl.rollout import schedule
+from waa_rl.rollout.groups import attempt
+from waa_rl.rollout.play import play
 
-log = logging.getLogger(__name__)
 
+class _EngineAgent(PromptedAgent):
+    """verl's rollout server, as an agent."""
 
-@dataclass(frozen=True)
-class Outcome:
-    """Travels to the trainer on an episode's last row."""
+    def __init__(self, builder: PromptBuilder, loop: "AgentLoop") -> None:
+        super().__init__(builder)
+        self._loop = loop
 
-    task: Task
-    episode: Episode | None
-    faults: tuple[Fault, ...]
+    async def reply(self, query: Query, context: Context) -> Reply:
+        *self._loop.earlier, picture = (picture.image() for picture in query.pictures)
+        return await self._loop.sample(query.prompt, picture, context.seed)
 
 
 class AgentLoop(AgentLoopBase):
     """Subclass it, override `run_episode` or `sample`, and name the class in `backend.daemon_cls`."""
+
+    earlier: Sequence[Image.Image] = ()
+    """The pictures that the current prompt shows before its last. VAGEN makes one loop for each episode."""
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[Any]:
         self._job = job.enter(self.config.waa_rl.run)
         self._row, self._sampling, self._request = row, sampling_params, uuid.uuid4().hex
         module, _, name = self.config.env_registry[row["env_name"]].rpartition(".")
         env: DesktopEnv = getattr(import_module(module), name)(env_config=row["config"])
-        stream = schedule.EVAL if env.held_out else schedule.TRAIN
-        episode, faults = None, []
-        for retry in range(env.desktops.env.retries + 1):
+        index, stream = int(row["seed"]), schedule.EVAL if env.held_out else schedule.TRAIN
+
+        async def run_episode(seed: Seed) -> Episode:
             try:
-                seed = self._job.config.seed, stream, int(row["seed"]), int(row["traj_idx"]), retry
-                episode = await self.run_episode(env, int(row["seed"]), seed)
-                break
-            except Fault as fault:
-                faults.append(fault.with_traceback(None))
-                if fault.desktop:
-                    log.warning("Fault on %s in %s (%s)", fault.desktop, env.task.id, fault)
-                if not env.desktops.pool.usable(env.task):
-                    break
+                return await self.run_episode(env, index, seed)
             finally:
                 await env.close()
-        rows = self._rows(episode) if episode and not env.held_out else [self._masked_row()]
-        rows[-1].extra_fields |= {"last_turn": True, "outcome": Outcome(env.task, episode, tuple(faults))}
+
+        seed = self._job.config.seed, stream, index, int(row["traj_idx"])
+        outcome = await attempt(run_episode, await env.choose(index), env.desktops.pool, seed)
+        rows = self._rows(outcome.episodes[0]) if outcome.episodes and not env.held_out else [self._masked_row()]
+        rows[-1].extra_fields |= {"last_turn": True, "outcome": outcome}  # which so travels to the trainer
         return rows
 
-    async def run_episode(self, env: DesktopEnv, index: int, seed: tuple[int, ...]) -> Episode:
+    async def run_episode(self, env: DesktopEnv, index: int, seed: Seed) -> Episode:
         """Play the task of the run's `index`-th group. Raises Fault if there is no true reward."""
-        obs, _ = await env.reset(seed=index)
-        while env.episode is None:
-            (picture,) = obs["multi_modal_input"]["<image>"]
-            obs, *_ = await env.step(await self.sample(obs["prompt"], picture, (*seed, len(env.session.turns))))
-        return env.episode
+        return await play(_EngineAgent(env.builder, self), await env.choose(index), env.desktops.pool, seed=seed)
 
-    async def sample(self, prompt: Prompt, picture: Image.Image, seed: tuple[int, ...]) -> Reply:
+    async def sample(self, prompt: Prompt, picture: Image.Image, seed: Seed) -> Reply:
         rollout, prompt_ids = self.config.actor_rollout_ref.rollout, self.processor.prompt_ids(prompt)
         if len(prompt_ids) > rollout.prompt_length:
             raise UserError(
                 f"A prompt has {len(prompt_ids)} tokens, and backend.max_prompt_tokens allows {rollout.prompt_length}. "
                 "Cutting it would lose the task or the screenshot, so raise that setting."
             )
-        if not (path := self._job.layout.run / "prompt.txt").exists():
-            write_atomic(path, self.processor.text(prompt))
+        self._job.run.record_prompt(self.processor.text(prompt))
         number = int(np.random.default_rng(seed).integers(2**31))
         output = await self.server_manager.generate(
             request_id=self._request,
             prompt_ids=prompt_ids,
             sampling_params=sampling_parameters(self._sampling, number, self.processor.placeholder_ids()),
-            image_data=[picture],
+            image_data=[*self.earlier, picture],
         )
         ids = tuple(output.token_ids[: rollout.response_length])  # the server takes no limit from us
         ended = ids[-1] in (self.tokenizer.eos_token_id, self.tokenizer.pad_token_id)
@@ -89,10 +84,12 @@ class AgentLoop(AgentLoopBase):
         return Reply(text, ids, logprobs, self._row["policy_version"], truncated=not ended)
 
     def _rows(self, episode: Episode) -> list[Any]:
+        distinct = {picture.key: picture for turn in episode.turns for picture in turn.query.pictures}
+        images = {key: picture.image() for key, picture in distinct.items()}
         return [
             self._output(
                 turn.prompt,
-                turn.prompt.picture(turn.observation.image),
+                [images[picture.key] for picture in turn.query.pictures],
                 turn.reply,
                 episode.reward if number == len(episode.turns) else 0.0,
                 {"turn_idx": number, "scored": True, "valid": turn.action is not None, "success": episode.success},
@@ -105,15 +102,17 @@ class AgentLoop(AgentLoopBase):
         size = (self._job.config.policy.pixel_multiple,) * 2
         reply = Reply("", (self.tokenizer.eos_token_id,), (0.0,))
         fields = {"turn_idx": 1, "scored": False, "valid": False, "success": False}
-        return self._output(Prompt("", "", size), Image.new("RGB", size), reply, 0.0, fields)
+        return self._output(Prompt("", "", size), [Image.new("RGB", size)], reply, 0.0, fields)
 
-    def _output(self, prompt: Prompt, picture: Image.Image, reply: Reply, reward: float, fields: dict[str, Any]) -> Any:
+    def _output(
+        self, prompt: Prompt, images: list[Image.Image], reply: Reply, reward: float, fields: dict[str, Any]
+    ) -> Any:
         return AgentLoopOutput(
             prompt_ids=self.processor.prompt_ids(prompt),
             response_ids=list(reply.token_ids),
             response_mask=[1] * len(reply.token_ids),
             response_logprobs=list(reply.logprobs),
-            multi_modal_data={"image": [picture]},
+            multi_modal_data={"image": images},
             reward_score=reward,
             num_turns=1,
             metrics={},

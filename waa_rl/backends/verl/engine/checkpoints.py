@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +9,40 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from waa_rl.backends.verl.engine.adapters import Base
-from waa_rl.backends.verl.engine.job import Job
 from waa_rl.errors import UserError
-from waa_rl.tracking.checkpoint_files import new_checkpoint, read_manifest
-from waa_rl.tracking.state import State
-
-_TENSORS = "training_state.safetensors"
+from waa_rl.tracking.checkpoint_files import TRAINING_STATE
 
 
-def save_checkpoint(job: Job, state: State, workers: Any, base: Base, lora: dict[str, Any]) -> None:
-    ranks, weights, moments = workers.state_shards(), {}, {}
-    for name, (shape, parts) in ranks[0].items():
-        for kind, tensor in parts.items():
-            if tensor.dim():
-                tensor = torch.cat([rank[name][1][kind] for rank in ranks])[: math.prod(shape)].reshape(shape)
-            if kind == "weight":
-                weights[name] = tensor
-            else:
-                moments[f"{kind}/{name}"] = tensor
-    manifest = {"state": asdict(state), "base": base.fingerprint, "prompt": asdict(job.config.policy.prompt_builder())}
-    with new_checkpoint(job.layout.run, state.step, manifest, job.config.trainer.keep_checkpoints) as folder:
+class ShardedWeights:
+    """The adapter and Adam's moments, which the workers hold in shards."""
+
+    def __init__(self, workers: Any, base: Base, lora: dict[str, Any]) -> None:
+        self._workers, self._base, self._lora = workers, base, lora
+        self.base_fingerprint = base.fingerprint
+
+    def save(self, folder: Path) -> None:
+        ranks, weights, moments = self._workers.state_shards(), {}, {}
+        for name, (shape, parts) in ranks[0].items():
+            for kind, tensor in parts.items():
+                if tensor.dim():
+                    tensor = torch.cat([rank[name][1][kind] for rank in ranks])[: math.prod(shape)].reshape(shape)
+                if kind == "weight":
+                    weights[name] = tensor
+                else:
+                    moments[f"{kind}/{name}"] = tensor
         try:
-            base.save_adapter(folder, weights, lora)
+            self._base.save_adapter(folder, weights, self._lora)
         except ValueError as error:
             raise UserError(
-                f"The adapter of step {state.step} would not load again ({error}), so it was not kept. "
+                f"This step's adapter would not load again ({error}), so it was not kept. "
                 "Earlier checkpoints are whole. Check trainer.lr and backend.overrides."
             ) from error
-        save_file(moments, folder / _TENSORS)
+        save_file(moments, folder / TRAINING_STATE)
 
-
-def load_checkpoint(folder: Path, workers: Any) -> State:
-    """The workers have loaded its adapter already."""
-    moments: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-    for key, tensor in load_file(folder / _TENSORS).items():
-        kind, _, name = key.partition("/")
-        moments[name][kind] = tensor
-    workers.load_moments(dict(moments))
-    return State(**read_manifest(folder)["state"])
+    def load(self, folder: Path, step: int) -> None:
+        """The workers have loaded its adapter already."""
+        moments: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+        for key, tensor in load_file(folder / TRAINING_STATE).items():
+            kind, _, name = key.partition("/")
+            moments[name][kind] = tensor
+        self._workers.load_moments(dict(moments))

@@ -3,20 +3,23 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator, Mapping
+import weakref
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from waa_rl.actions.prompt import PromptBuilder
-from waa_rl.algo import schedule
+from waa_rl.actions.prompt import Prompt, PromptBuilder
+from waa_rl.agents import Context, PromptedAgent
 from waa_rl.backends.verl.layout import FORMAT
+from waa_rl.concurrency import cancel_all
 from waa_rl.config.parse import import_class
 from waa_rl.envs import Env, TaskSet
 from waa_rl.envs.pool import Pool
-from waa_rl.envs.session import Session
-from waa_rl.episode import Episode, Reply, Task
+from waa_rl.episode import Episode, Query, Reply, Task
 from waa_rl.errors import UserError
+from waa_rl.rollout import schedule
+from waa_rl.rollout.play import play
 
 Obs = dict[str, Any]
 
@@ -64,11 +67,28 @@ def _without_markers(text: str) -> str:
     return re.sub("<(?=(?:image|video)>)", "<\u200b", text)
 
 
+class _Caller(PromptedAgent):
+    """Whoever calls `reset` and `step`, as an agent."""
+
+    def __init__(self, builder: PromptBuilder) -> None:
+        super().__init__(builder)
+        self.asked: asyncio.Queue[Query | None] = asyncio.Queue()
+        self.replies: asyncio.Queue[Reply] = asyncio.Queue()
+
+    async def reply(self, query: Query, context: Context) -> Reply:
+        self.asked.put_nowait(query)
+        return await self.replies.get()
+
+
 class DesktopEnv:
-    """Holds a lease from `reset` until the episode is scored, raises, or is closed. A Fault is raised, never paid 0."""
+    """Holds a lease from `reset` until the episode is scored, raises, or is closed. A Fault is raised, never paid 0.
+
+    Our agent loop calls `play` itself. `reset` and `step` serve loops that are written to VAGEN's own contract.
+    """
 
     task: Task
-    session: Session
+    _caller: _Caller
+    _prompt: Prompt
 
     def __init__(self, env_config: Mapping[str, Any]) -> None:
         if env_config["format"] != FORMAT:
@@ -76,47 +96,55 @@ class DesktopEnv:
         self.episode: Episode | None = None
         self.held_out: bool = env_config["held_out"]
         self.desktops = desktops_for(env_config["env"])
+        self.builder = PromptBuilder(**env_config["prompt"])
         self._seed = env_config["seed"]
-        self._builder = PromptBuilder(**env_config["prompt"])
-        self._turns: AsyncGenerator[None, Reply] | None = None
+        self._playing: asyncio.Task[Episode] | None = None
 
-    async def _play(self) -> AsyncGenerator[None, Reply]:
-        """A generator, so that one `async with` spans VAGEN's separate calls and ends even if it is abandoned."""
-        async with self.desktops.pool.lease(self.task) as slot:
-            self.session = slot.session(self.task, self._builder)
-            await self.session.start()
-            while not (episode := await self.session.advance((yield))):
-                pass
-            self.episode = slot.accept(episode)
-        yield
+    async def choose(self, index: int) -> Task:
+        """The task of the run's `index`-th group."""
+        self.task = await self.desktops.task(self._seed, index, held_out=self.held_out)
+        return self.task
 
     async def reset(self, seed: int) -> tuple[Obs, dict[str, Any]]:
         await self.close()
-        self.episode = None
-        self.task = await self.desktops.task(self._seed, int(seed), held_out=self.held_out)
-        self._turns = self._play()
-        await anext(self._turns)
-        return self._observation(), {"task": self.task.id}
+        self.episode, self._caller = None, (caller := _Caller(self.builder))
+        self._playing = asyncio.create_task(play(caller, await self.choose(int(seed)), self.desktops.pool))
+        self._playing.add_done_callback(lambda _: caller.asked.put_nowait(None))
+        weakref.finalize(self, self._playing.cancel).atexit = False  # VAGEN skips `close` after an error
+        return await self._next(), {"task": self.task.id}
 
     async def system_prompt(self) -> Obs:
-        return {"obs_str": _without_markers(self.session.prompt.system)}
+        return {"obs_str": _without_markers(self._prompt.system)}
 
     async def step(self, action_str: str | Reply) -> tuple[Obs, float, bool, dict[str, Any]]:
-        assert self._turns is not None
-        await self._turns.asend(Reply(action_str) if isinstance(action_str, str) else action_str)
+        self._caller.replies.put_nowait(Reply(action_str) if isinstance(action_str, str) else action_str)
+        obs = await self._next()
         if self.episode is None:
-            return self._observation(), 0.0, False, {"success": False}
-        return {"obs_str": ""}, self.episode.reward, True, {"success": self.episode.success}
+            return obs, 0.0, False, {"success": False}
+        return obs, self.episode.reward, True, {"success": self.episode.success}
 
     async def close(self) -> None:
-        if self._turns is not None:
-            await self._turns.aclose()
+        if self._playing:
+            await cancel_all([self._playing])
 
-    def _observation(self) -> Obs:
-        """`prompt` is for our agent loop, which needs no markers and so leaves the text exactly as it is."""
-        prompt = self.session.prompt
+    async def _next(self) -> Obs:
+        """`prompt` is for a loop that needs no markers, and so can keep the text and the roles as they are."""
+        assert self._playing is not None
+        try:
+            asked = await self._caller.asked.get()
+        except asyncio.CancelledError:
+            await self.close()
+            raise
+        if asked is None:
+            self.episode = self._playing.result()
+            return {"obs_str": ""}
+        self._prompt = asked.prompt
+        parts = (
+            _without_markers(message.text) + "<image>" * bool(message.image) + _without_markers(message.after)
+            for message in asked.prompt.chat
+        )
         return {
-            "obs_str": f"{_without_markers(prompt.user)}<image>",
-            "multi_modal_input": {"<image>": [prompt.picture(self.session.observation.image)]},
-            "prompt": prompt,
+            "obs_str": "\n".join(parts),
+            "multi_modal_input": {"<image>": [picture.image() for picture in asked.pictures]},
+            "prompt": asked.prompt,
         }

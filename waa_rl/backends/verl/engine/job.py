@@ -11,6 +11,7 @@ from waa_rl.backends.verl.layout import FORMAT, LAUNCHER, MARK, Layout
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
 from waa_rl.files import check_format, read_json
+from waa_rl.tracking.run import Run
 
 
 class Stopped(Exception):
@@ -21,6 +22,7 @@ class Stopped(Exception):
 class Job:
     config: Config
     layout: Layout
+    run: Run
 
 
 class _Formatter(logging.Formatter):
@@ -42,4 +44,5 @@ def enter(run: str) -> Job:
     handler.setFormatter(_Formatter())
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
-    return Job(parse_config(stored["config"]), layout)
+    config = parse_config(stored["config"])
+    return Job(config, layout, Run(layout.run, config))

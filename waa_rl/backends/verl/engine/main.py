@@ -16,9 +16,8 @@ from waa_rl.backends.verl.engine.job import Job, Stopped, enter
 from waa_rl.backends.verl.layout import LAUNCHER
 from waa_rl.config.parse import import_class
 from waa_rl.errors import UserError
-from waa_rl.files import read_json, read_text
+from waa_rl.files import read_text
 from waa_rl.tracking import checkpoint_files
-from waa_rl.tracking.run_directory import RunDirectory
 
 
 def compose(job: Job, more: list[str]) -> Any:
@@ -42,9 +41,9 @@ def _choose_adapter(job: Job, model: Any) -> None:
     from waa_rl.backends.verl.engine.adapters import Base
 
     policy = job.config.policy
-    source = checkpoint_files.resume_point(job.layout.run)
+    source = job.run.resume_point
     base = Base(model.path, policy)
-    base.check()
+    model.path = base.prepare(job.layout.folder / "model", resumed=source is not None)
     if source := source or (checkpoint_files.find_adapter(policy.lora_checkpoint) if policy.lora_checkpoint else None):
         lora = base.normalise(source, job.layout.adapter)
         model.lora_adapter_path = str(job.layout.adapter)
@@ -97,28 +96,23 @@ def _train(job: Job, more: list[str]) -> None:
         ray.shutdown()
 
 
-def _record(job: Job, **outcome: str) -> None:
-    path = job.layout.run / "summary.json"
-    so_far = {key: value for key, value in (read_json(path) if path.exists() else {}).items() if key != "error"}
-    RunDirectory(job.layout.run, job.config).write_summary(**so_far | outcome)
-
-
 def _run(job: Job, more: list[str]) -> int:
     job.layout.stop.unlink(missing_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _record(job, status="running")
+    job.run.write_summary(status="running")
     try:
-        _train(job, more)
-    except (Stopped, KeyboardInterrupt):
-        _record(job, status="interrupted")
+        with job.run.recording_outcome():
+            try:
+                _train(job, more)
+            except Stopped:
+                raise KeyboardInterrupt from None
+            except UserError:
+                raise
+            except Exception as error:
+                traceback.print_exc()
+                raise UserError(f"{type(error).__name__}: {error}") from None
+    except KeyboardInterrupt:
         return 130
-    except Exception as error:
-        if not isinstance(error, UserError):
-            traceback.print_exc()
-        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        _record(job, status="failed", error=cause)
-        raise UserError(cause) from None
-    _record(job, status="finished")
     return 0
 
 
@@ -126,8 +120,7 @@ def main(run: str, *more: str) -> int:
     job = enter(run)
     with ExitStack() as stack:
         if LAUNCHER not in os.environ:
-            directory = stack.enter_context(RunDirectory(job.layout.run, job.config))
-            directory.write_config()
+            stack.enter_context(job.run).write_config()
         try:  # an engine outlives a killed launcher until it has saved
             fcntl.flock(stack.enter_context((job.layout.folder / ".lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -89,7 +89,7 @@ class Server:
 
     async def generate(self, prompt_ids: list[int], sampling_params: Any, request_id: str, image_data: Any) -> Any:
         future = asyncio.get_running_loop().create_future()
-        self._waiting.append((prompt_ids, _Sampling(**sampling_params), image_data[0], future))
+        self._waiting.append((prompt_ids, _Sampling(**sampling_params), image_data, future))
         await asyncio.sleep(_GATHER_SECONDS)
         while not future.done():
             batch, self._waiting = (
@@ -124,7 +124,7 @@ class Server:
 
         self._model.generate(
             **tokenizer.pad({"input_ids": list(prompts)}, padding_side="left", return_tensors="pt"),
-            **pixels(self._processor, list(pictures)),
+            **pixels(self._processor, [picture for row in pictures for picture in row]),
             logits_processor=[choose],
             max_new_tokens=self._config.response_length,
             eos_token_id=stop,

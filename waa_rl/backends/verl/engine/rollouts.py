@@ -10,14 +10,14 @@ from vagen.agent_loop.agent_loop_no_concat import AgentLoopManager, AgentLoopWor
 
 from waa_rl.algo import Rows
 from waa_rl.backends.verl.engine import job
-from waa_rl.backends.verl.engine.agent_loop import Outcome
 from waa_rl.backends.verl.engine.cluster import on_this_host
 from waa_rl.backends.verl.engine.env import desktops_for
 from waa_rl.backends.verl.engine.screens import ScreenProcessor
 from waa_rl.config.parse import as_values
 from waa_rl.envs import TaskSet
-from waa_rl.envs.meter import Usage
+from waa_rl.envs.pool import Usage
 from waa_rl.episode import Group
+from waa_rl.rollout.groups import joined
 
 _POLL_SECONDS = 0.2
 
@@ -88,16 +88,14 @@ class Rollouts(AgentLoopManager):
 
     def _gather(self, columns: dict[str, Any]) -> None:
         """Rebuild the groups, and give each row its state, which takes all of a group's screenshots to find."""
-        outcomes: dict[str, list[Outcome]] = defaultdict(list)
+        outcomes: dict[str, list[Group]] = defaultdict(list)
         for name, outcome in zip(columns["group_idx"], columns.pop("outcome"), strict=True):
             if outcome is not None:
                 outcomes[name].append(outcome)
         self.groups, self.rows = {}, {}
         columns["state"] = np.zeros(len(columns["scored"]), dtype=np.int64)
         for name, members in outcomes.items():
-            episodes = tuple(member.episode for member in members if member.episode)
-            faults = tuple(fault for member in members for fault in member.faults)
-            group = self.groups[name] = Group(members[0].task, episodes, faults)
+            group = self.groups[name] = joined(members)
             places = (columns["group_idx"] == name) & columns["scored"].astype(bool)
             if places.any():  # VAGEN has not reordered them yet, so they are in the order of `group.turns`
                 self.rows[name] = Rows.of(group)

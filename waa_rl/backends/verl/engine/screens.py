@@ -25,7 +25,9 @@ class ScreenProcessor:
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         unit = self.image_processor.patch_size * self.image_processor.merge_size
-        text = self.text(prompt).replace(self.image_token, self.image_token * (math.prod(prompt.image_size) // unit**2))
+        text, *rest = self.text(prompt).split(self.image_token)
+        for size, following in zip(prompt.image_sizes, rest, strict=True):
+            text += self.image_token * (math.prod(size) // unit**2) + following
         return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])
 
     def placeholder_ids(self) -> list[int]:
@@ -34,13 +36,21 @@ class ScreenProcessor:
         return list(self.tokenizer.convert_tokens_to_ids(list(tokens)))
 
     def __call__(self, *, images: list[Image.Image], **_: Any) -> dict[str, torch.Tensor]:
-        """What VAGEN keeps of a turn's picture. It also passes the decoded reply, which must not be read as markup."""
-        (picture,), patch, buffer = images, self.image_processor.patch_size, io.BytesIO()
-        picture.save(buffer, "PNG", compress_level=1)
+        """What VAGEN keeps of a turn's pictures. It also passes the decoded reply, which must not be read as markup."""
+        patch, files = self.image_processor.patch_size, [_png(image) for image in images]
         return {
-            "image_grid_thw": torch.tensor([[1, picture.height // patch, picture.width // patch]]),
-            "png": torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8),
+            "image_grid_thw": torch.tensor([[1, image.height // patch, image.width // patch] for image in images]),
+            "png": torch.frombuffer(bytearray().join(files), dtype=torch.uint8),
+            "png_lengths": torch.tensor([len(file) for file in files]),
         }
+
+
+def _png(image: Image.Image) -> bytes:
+    """Kept with the image, which the prompts of several turns share."""
+    if "png" not in image.info:
+        image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+        image.info["png"] = buffer.getvalue()
+    return bytes(image.info["png"])
 
 
 def pixels(processor: Any, pictures: list[Image.Image]) -> dict[str, torch.Tensor]:
@@ -49,4 +59,5 @@ def pixels(processor: Any, pictures: list[Image.Image]) -> dict[str, torch.Tenso
 
 
 def unpack(processor: Any, packed: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return pixels(processor, [Image.open(io.BytesIO(packed["png"].numpy().tobytes()))])
+    files = torch.split(packed["png"], packed["png_lengths"].tolist())
+    return pixels(processor, [Image.open(io.BytesIO(file.numpy().tobytes())) for file in files])

@@ -21,18 +21,15 @@ from verl.utils.tracking import Tracking
 
 from waa_rl.backends.verl.engine import job
 from waa_rl.backends.verl.engine.adapters import Base
-from waa_rl.backends.verl.engine.checkpoints import load_checkpoint, save_checkpoint
+from waa_rl.backends.verl.engine.checkpoints import ShardedWeights
 from waa_rl.backends.verl.engine.estimators import compared_rows
 from waa_rl.backends.verl.engine.rollouts import Rollouts
 from waa_rl.backends.verl.lora import lora_settings
 from waa_rl.episode import Group
 from waa_rl.errors import UserError
-from waa_rl.tracking.checkpoint_files import checkpoints
-from waa_rl.tracking.diagnosis import mean, rollout_metrics
-from waa_rl.tracking.recorder import Recorder
-from waa_rl.tracking.run_directory import Metrics, RunDirectory
-from waa_rl.tracking.state import State
-from waa_rl.tracking.wandb_log import WandbLog
+from waa_rl.tracking.diagnosis import Comparison, rollout_metrics
+from waa_rl.tracking.run import Update
+from waa_rl.tracking.run_directory import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +53,7 @@ class Trainer(RayPPOTrainer):
             batch = batch.select_idxs(batch.batch["advantages"].any(-1).nonzero()[:, 0].tolist())
         if not len(batch):  # Adam's momentum would move the weights even so
             return {}
-        ranks, step = self.actor_rollout_wg.world_size, self.state.step
+        ranks, step = self.actor_rollout_wg.world_size, self._run.step
         batch, padding = pad_dataproto_to_divisor(batch, ranks)
         batch.batch["response_mask"][len(batch) - padding :] = 0
         batch.batch.pop("rollout_log_probs", None)  # verl's statistics on them refuse a masked row
@@ -77,91 +74,70 @@ class Trainer(RayPPOTrainer):
         self._update_actor, self.actor_rollout_wg.update_actor = self.actor_rollout_wg.update_actor, self._learn
 
     def fit(self) -> None:
-        self.state, self._saved_step = State(), -1
-        self._scores: Metrics = {}
-        self._directory = RunDirectory(self._job.layout.run, self.settings)
-        self._base = Base(self.config.actor_rollout_ref.model.path, self.settings.policy)
+        self._run, model = self._job.run, self.config.actor_rollout_ref.model
+        new = {"r": model.lora_rank, "lora_alpha": model.lora_alpha}
+        lora = lora_settings(self._job.layout.adapter) if model.lora_adapter_path else new
+        self._weights = ShardedWeights(self.actor_rollout_wg, Base(model.path, self.settings.policy), lora)
         tracked = Tracking.log
 
         def track(tracking: Any, data: dict[str, Any], step: int) -> None:
             tracked(tracking, data, step)
-            self._finish_step(data)
-            self._check_can_go_on()
+            self._end_step(data)
+            self._begin_step()
 
-        with WandbLog(self.settings, self._directory.path) as self._wandb, patch.object(Tracking, "log", track):
-            try:
-                self._tasks = ray.get(self._rollouts.worker.tasks.remote())
-                super().fit()
-            except (job.Stopped, UserError):
-                if self._saved_step >= 0:  # both arise between updates, so the weights are those of a whole step
-                    self._save_checkpoint()
-                raise
-            finally:
-                with suppress(ray.exceptions.RayError):
-                    ray.get(self._rollouts.worker.close.remote(), timeout=30)
-        self._summarise(self._directory.metrics()[-1].get("eval/success"))
+        try:
+            self._run.use_tasks(ray.get(self._rollouts.worker.tasks.remote()))
+            self.actor_rollout_wg.load_checkpoint(None)  # which only offloads
+            with self._run.training(self._weights), patch.object(Tracking, "log", track):
+                try:
+                    super().fit()
+                except (job.Stopped, UserError):
+                    if self._run.started:  # both arise between updates, so the weights are those of a whole step
+                        self._save_checkpoint()
+                    raise
+        finally:
+            with suppress(ray.exceptions.RayError):
+                ray.get(self._rollouts.worker.close.remote(), timeout=30)
 
     def _load_checkpoint(self) -> None:
-        """The start of a run, or its resumption."""
-        run, trainer = self._directory.path, self.settings.trainer
-        self.actor_rollout_wg.load_checkpoint(None)  # which only offloads
-        if saved := checkpoints(run):
-            self.state = load_checkpoint(saved[-1], self.actor_rollout_wg)
-            self._saved_step = self.global_steps = self.state.step
-            log.info("Resuming from %s.", saved[-1])
-        step, logged = self.state.step, self._directory.rewind_metrics(self.state.step)
-        self._recorder = Recorder(self.settings, run, self._saved_step)
-        if not saved:
-            self.state.eval_before = self._evaluate().get("eval/success")
-            self._wandb.log({"step": 0, "eval/success": self.state.eval_before})
+        """VAGEN calls it before its first step. The run has been brought back to its checkpoint already."""
+        run, size = self._run, self.settings.trainer.tasks_per_step
+        self.global_steps = run.step
+        if run.due("end"):  # the evaluation before training, or a step that was stopped after its checkpoint
+            self._validate()
+            self._end_step({})
             self._save_checkpoint()
-        elif step and (
-            not logged or logged[-1]["step"] != step or (step == trainer.steps and "eval/success" not in logged[-1])
-        ):
-            self._directory.rewind_metrics(step - 1)
-            if step == trainer.steps or step % self.config.trainer.test_freq == 0:
-                self._validate()
-            self._finish_step({})
-        rest = Subset(self.train_dataset, range(step * trainer.tasks_per_step, len(self.train_dataset)))
-        self.train_dataloader = DataLoader(rest, trainer.tasks_per_step, collate_fn=self.train_dataloader.collate_fn)
-        self._check_can_go_on()
+        rest = Subset(self.train_dataset, range(run.step * size, len(self.train_dataset)))
+        self.train_dataloader = DataLoader(rest, size, collate_fn=self.train_dataloader.collate_fn)
+        self._begin_step()
 
-    def _check_can_go_on(self) -> None:
-        self._step_started = time.monotonic()
-        if self.state.step < self.settings.trainer.steps:
+    def _save_checkpoint(self) -> None:
+        self._run.save(self._weights)
+
+    def _begin_step(self) -> None:
+        if self._run.step < self.settings.trainer.steps:
             if self._job.layout.stop.exists():
                 raise job.Stopped
-            self.state.stop_if_flat(self.settings.trainer)
+            self._run.begin_step()
 
     def _learn(self, batch: Any) -> Any:
         """Stands where VAGEN calls its workers' `update_actor`."""
         started, groups = time.monotonic(), list(self._rollouts.groups.values())
-        compared = compared_rows(batch.non_tensor_batch)
-        per_turn = batch.batch["advantages"][:, 0].numpy()
-        advantages = [
-            per_turn[compared[name]] if name in compared else np.zeros(len(group.turns))
-            for name, group in self._rollouts.groups.items()
+        compared, per_turn = compared_rows(batch.non_tensor_batch), batch.batch["advantages"][:, 0].numpy()
+        comparisons = [
+            Comparison(self._rollouts.rows[name], per_turn[compared[name]]) if name in compared else None
+            for name in self._rollouts.groups
         ]
         self._per_token = batch.batch["responses"].shape[1] / int(batch.batch["response_mask"].sum())
+        # The rollout server gives no entropy.
+        row = self.metrics(groups) | {"train/entropy": None, "train/grad_norm": 0.0}
         places = [place for rows in compared.values() for place in rows]
-        row = self.metrics(groups) | {
-            "train/replayed": 0,
-            "train/staleness": 0.0,
-            "train/state_grouped": mean([x for name in compared for x in self._rollouts.rows[name].shares_state()]),
-            "train/advantage_abs": mean(np.abs(per_turn[places]).tolist()),
-            "train/entropy": None,  # the rollout server gives none
-            "train/grad_norm": 0.0,
-        }
         learnt = self.update(batch.select_idxs(places)) if places else {}
         if learnt:
             row |= self._update_metrics(batch, learnt)
-        step = self.state.step + 1
-        self._recorder.training(step, groups, advantages)
-        self.state.count(groups)
-        row |= self.state.spend(ray.get(self._rollouts.worker.usage.remote()))
-        times = {"time/rollout": started - self._step_started, "time/update": time.monotonic() - started}
-        self.state.step, self.state.row = step, {"step": step} | row | times
-        self.state.watch_flat(groups, self.settings.trainer)
+        row["time/update"] = time.monotonic() - started
+        update = Update(row, [group.task for group in groups], groups, comparisons)
+        self._run.record(update, ray.get(self._rollouts.worker.usage.remote()))
         return DataProto(meta_info={"metrics": learnt})
 
     def _update_metrics(self, batch: Any, learnt: dict[str, Any]) -> Metrics:
@@ -181,15 +157,10 @@ class Trainer(RayPPOTrainer):
         return row
 
     def _validate(self) -> Metrics:
-        trainer = self.settings.trainer
-        if self.state.step % trainer.save_every == 0 or self.state.step == trainer.steps:
-            self._save_checkpoint()  # first, as an evaluation can take hours
-        self._scores = self._evaluate()
-        return {key: value for key, value in self._scores.items() if value is not None}
-
-    def _evaluate(self) -> Metrics:
         """In place of VAGEN's validation, which would count a fault as a failure."""
-        if not (self.settings.trainer.eval_episodes and self._tasks.held_out):
+        if self._run.due("save"):  # first, as an evaluation can take hours
+            self._save_checkpoint()
+        if not self._run.due("eval"):
             return {}
         groups: list[Group] = []
         for rows in self.val_dataloader:
@@ -197,34 +168,17 @@ class Trainer(RayPPOTrainer):
             batch.non_tensor_batch["uid"] = np.array([uuid.uuid4().hex for _ in range(len(batch))], dtype=object)
             batch = self._get_gen_batch(batch)
             self._assign_group_and_traj_idx(batch, 1)
-            batch.meta_info = {"validate": True, "global_steps": self.state.step}
+            batch.meta_info = {"validate": True, "global_steps": self._run.step}
             self._rollouts.generate_sequences(batch)
             groups += self._rollouts.groups.values()
-        return self._recorder.evaluation(self.state.step, groups)
+        return {key: value for key, value in self._run.record_evaluation(groups).items() if value is not None}
 
-    def _finish_step(self, from_verl: dict[str, Any]) -> None:
-        """Write the step's row. A checkpoint holds enough to redo this, but for verl's own metrics."""
-        theirs = {key: value for key, value in from_verl.items() if key not in self._scores}
-        finite = {f"verl/{k}": float(v) for k, v in theirs.items() if isinstance(v, Real) and math.isfinite(v)}
-        summed = finite.get("verl/actor/entropy") if self.state.row["train/episodes"] else None
-        entropy = {} if summed is None else {"train/entropy": summed * self._per_token}  # verl's is per column
-        row, self._scores = self.state.row | entropy | self._scores | finite, {}
-        self._directory.append_metrics(row)
-        self._wandb.log(row)
-        self._summarise(None)
+    def _end_step(self, from_verl: dict[str, Any]) -> None:
+        theirs = {key: value for key, value in from_verl.items() if not key.startswith("eval/")}
+        more: Metrics = {f"verl/{k}": float(v) for k, v in theirs.items() if isinstance(v, Real) and math.isfinite(v)}
+        if (summed := more.get("verl/actor/entropy")) is not None and self._run.state.row["train/episodes"]:
+            more["train/entropy"] = summed * self._per_token  # verl's is per column
+        row = self._run.end_step(more)
         shown = (("success", "train/success"), ("held-out", "eval/success"))
         notes = "".join(f"  {name} {row[key]:.2f}" for name, key in shown if row.get(key) is not None)
-        log.info("step %d/%d%s", self.state.step, self.settings.trainer.steps, notes)
-
-    def _summarise(self, after: float | None) -> None:
-        checkpoint = f"checkpoints/step_{self._saved_step}"
-        self._directory.write_summary(status="running", **self.state.summary(), checkpoint=checkpoint, eval_after=after)
-
-    def _save_checkpoint(self) -> None:
-        if self._saved_step != self.state.step:
-            model = self.config.actor_rollout_ref.model
-            new = {"r": model.lora_rank, "lora_alpha": model.lora_alpha}
-            lora = lora_settings(self._job.layout.adapter) if model.lora_adapter_path else new
-            save_checkpoint(self._job, self.state, self.actor_rollout_wg, self._base, lora)
-            self._saved_step = self.state.step
-            self._summarise(None)
+        log.info("step %d/%d%s", self._run.step, self.settings.trainer.steps, notes)

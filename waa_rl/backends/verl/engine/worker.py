@@ -2,16 +2,32 @@
 
 import dataclasses
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch.distributed.fsdp import FullyShardedDataParallel
 from verl.single_controller.base.decorator import Dispatch, make_nd_compute_dataproto_dispatch_fn, register
 from verl.workers.fsdp_workers import AsyncActorRolloutRefWorker
+from verl.workers.rollout.replica import RolloutReplicaRegistry
 
 from waa_rl.backends.verl.engine.screens import unpack
 
 Tensors = dict[str, torch.Tensor]
+
+RolloutReplicaRegistry.register("vllm", lambda: import_module("waa_rl.backends.verl.engine.vllm_server").Replica)
+
+
+def keep_lora_off_the_tower(model_class: Any) -> None:
+    """vLLM 0.11.0 calls Qwen3-VL's tower `model.visual`. It is `visual`, so LoRA wraps it, and profiling fails."""
+    stated = model_class.get_mm_mapping
+
+    def get_mm_mapping(model: Any) -> Any:
+        keys = stated(model)
+        parts = {part: getattr(keys, part) for part in ("connector", "tower_model")}
+        return dataclasses.replace(keys, **{k: [name.removeprefix("model.") for name in v] for k, v in parts.items()})
+
+    model_class.get_mm_mapping = get_mm_mapping
 
 
 def _shard(flat: Any) -> Any:
@@ -26,6 +42,11 @@ class ActorWorker(AsyncActorRolloutRefWorker):
             torch.set_num_threads(threads)
         torch.manual_seed(self.config.waa_rl.seed)
         super().init_model()
+        # vLLM's model is built in this process, once its server starts.
+        if self.config.rollout.name == "vllm" and self.actor_model_config.model_type.startswith("qwen3_vl"):
+            keep_lora_off_the_tower(
+                import_module("vllm.model_executor.models.qwen3_vl").Qwen3VLForConditionalGeneration
+            )
         self._actor_settings, forward = self.actor.config, self.actor._forward_micro_batch
         self.actor._forward_micro_batch = lambda batch, **options: forward(self._for_model(batch), **options)
 

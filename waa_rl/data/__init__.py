@@ -1,0 +1,1 @@
+"""Demonstrations: reading them, and dealing their turns into batches."""

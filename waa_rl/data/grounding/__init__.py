@@ -1,0 +1,1 @@
+"""Grounding: "click NAME" questions about screens whose widgets the desktop has labelled."""

@@ -1,0 +1,149 @@
+"""A served model: what its settings can tell, and what the server must show before an episode is spent on it."""
+
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import fields, replace
+from typing import cast
+from urllib.parse import urlsplit
+
+from PIL import Image
+
+from waa_rl.actions import Click
+from waa_rl.actions.dialects import DIALECTS
+from waa_rl.actions.dialects.spaces import ShownPixels
+from waa_rl.actions.types import Size
+from waa_rl.agents import Agent, Context
+from waa_rl.agents.chat_client import ChatClient, Server
+from waa_rl.agents.endpoint import IMAGE_SETTINGS, THINKING, EndpointAgent, image_part
+from waa_rl.config.schema import TINY, Config, Dimensions, PolicyConfig
+from waa_rl.config.served import preset_of_model, real_presets
+from waa_rl.envs import Desktop, TaskSet
+from waa_rl.envs.addresses import endpoint, is_loopback
+from waa_rl.episode import Fault, Observation, Reply, Task, Turn
+from waa_rl.errors import UserError
+from waa_rl.tracking.run import Run
+
+log = logging.getLogger(__name__)
+
+_USUAL_SCREEN = 1440, 900  # WAA's
+_MAY_THINK = "qwen3_5", "ui_venus_2"  # the dialects of models whose chat template has the switch
+_TRIAL = Task("trial", "Click the middle of the screen.")
+
+
+def _server(policy: PolicyConfig) -> Server:
+    return Server(**{field.name: getattr(policy, field.name) for field in fields(Server)})
+
+
+def check_served(config: Config) -> None:
+    policy = config.policy
+    _check_address(config)
+    if not policy.model.strip():
+        raise UserError("policy=endpoint needs the model's name on the server. Set policy.model=NAME.")
+    if policy.load_in_4bit:
+        raise UserError("policy.load_in_4bit=true: a served model is quantised by its server. Leave it out.")
+    if policy.agent == "auto" and policy.dimensions == Dimensions() and policy.model != TINY:
+        raise UserError(
+            f"policy.url={policy.url} would show {policy.model} the tiny model's prompt. Add policy=endpoint, or the "
+            "model's own preset."
+        )
+    preset = preset_of_model(policy.model)
+    if preset and (native := real_presets()[preset]["dialect"]) != policy.dialect != "calls":
+        log.warning(
+            "By its name, %s writes policy.dialect=%s, and it will be read as %s. Unless it was trained on that, its "
+            "clicks may miss: use policy=%s or policy=endpoint.",
+            *(policy.model, native, policy.dialect, preset),
+        )
+    elif not preset and policy.dialect == "calls" and policy.agent == "endpoint":
+        log.warning(
+            "No preset is known for %s, so it is asked for policy.dialect=calls, with coordinates from 0 to 1. If it "
+            "was trained on another dialect, name that one: %s.",
+            *(policy.model, ", ".join(name for name in DIALECTS if name != "calls")),
+        )
+
+
+def _check_address(config: Config) -> None:
+    """No message here repeats a value that may be a key."""
+    policy, url = config.policy, config.policy.url
+    if not url:
+        raise UserError("policy=endpoint needs the server's address. Set policy.url=http://HOST:PORT/v1.")
+    export = "Export the key as WAA_RL_API_KEY."
+    if re.search("[@?]", url):
+        raise UserError(f"policy.url holds a login or a query, and the run's files would keep it. Remove it. {export}")
+    try:
+        endpoint(url)
+    except ValueError:
+        raise UserError(f"policy.url={url} is not an address. Write it as http://HOST:PORT/v1.") from None
+    if not re.fullmatch(r"[A-Z_][A-Z\d_]*", policy.api_key_env):
+        raise UserError(f"policy.api_key_env takes the name of a variable, in capitals, and never a key. {export}")
+    key = _server(policy).key
+    if not key and policy.api_key_env != PolicyConfig.api_key_env:
+        raise UserError("The variable that policy.api_key_env names is not set. Export it, or leave the setting out.")
+    if not re.fullmatch(r"[!-~]*", key):
+        raise UserError(f"{policy.api_key_env} holds a space or a character that no key has. Export the key again.")
+    if key and urlsplit(url).scheme == "http" and not is_loopback(url):
+        log.warning("The key in %s goes to %s unencrypted. Use https, or an SSH tunnel.", policy.api_key_env, url)
+    if config.launch.name != "local" and is_loopback(url):
+        log.warning("The job runs on another machine, so policy.url=%s means a server on that machine.", url)
+
+
+@asynccontextmanager
+async def served_agent(run: Run, tasks: TaskSet) -> AsyncIterator[Agent]:
+    policy = run.config.policy
+    async with aclosing(ChatClient(_server(policy))) as client:
+        try:
+            await _try_out(run.config, client)
+        except Fault as fault:
+            raise UserError(f"The model server failed a trial request. {fault.message}. Read its log.") from None
+        yield EndpointAgent(policy.prompt_builder(), client, policy.image_processor, run.record_prompt)
+
+
+async def _try_out(config: Config, client: ChatClient) -> None:
+    """Send the prompt of an episode's last turn, which has the most screenshots and the longest history."""
+    policy, builder, size = config.policy, config.policy.prompt_builder(), config.env.screen() or _USUAL_SCREEN
+    screen, click = Observation(Image.new("RGB", size, "grey")), Click(size[0] // 2, size[1] // 2)
+    past = replace(Turn.scripted(screen, click, "trial"), reply=Reply(builder.render(click, size)))
+    turns, temperature = (past,) * (config.env.max_steps - 1), config.trainer.eval_temperature
+    context = Context(_TRIAL, turns, screen, (), temperature, cast(Desktop, None))
+    reply = (await EndpointAgent(builder, client, policy.image_processor).act(context)).reply
+    if reply.truncated:
+        log.warning(
+            "A trial reply was cut off at policy.max_new_tokens=%d. If the model reasons at length, raise that.",
+            policy.max_new_tokens,
+        )
+    elif reply.text.rstrip().endswith("</think>"):
+        log.warning(
+            "A trial reply was all reasoning, which holds no action. If the model does not reason, serve it without "
+            "--reasoning-parser."
+        )
+    if THINKING in client.dropped and policy.dialect in _MAY_THINK:
+        log.warning(
+            "This server does not take %s, so its own default decides whether the model thinks first. Set that in the "
+            "server, or give its own field in policy.extra_body.",
+            THINKING,
+        )
+    if IMAGE_SETTINGS in client.dropped:
+        log.warning("This server does not take policy.image_processor, so it prepares images as the model's files say.")
+    if (listed := await client.models()) and policy.model not in listed:
+        log.warning(
+            "The server answers to policy.model=%s, but lists only %s. Check that it runs the model that you mean.",
+            *(policy.model, ", ".join(listed[:10])),
+        )
+    if isinstance(DIALECTS[policy.dialect].space, ShownPixels) and policy.pixel_multiple > 1:
+        await _warn_if_resized(policy, client, builder.frame(size).shown)
+
+
+async def _warn_if_resized(policy: PolicyConfig, client: ChatClient, shown: Size) -> None:
+    """The model answers in pixels of the image that reaches it. One more row of patches must cost one row of tokens."""
+    (width, height), unit, counts = shown, policy.pixel_multiple, []
+    for size in (shown, (width, max(unit, height - unit))):
+        messages = [{"role": "user", "content": [image_part(Image.new("RGB", size)), {"type": "text", "text": "OK?"}]}]
+        usage = (await client.complete({"messages": messages}, {})).usage
+        counts.append(usage.prompt_tokens if usage else None)
+    if counts[0] and counts[1] and counts[0] - counts[1] != width // unit:
+        log.warning(
+            "By its token counts, the server resizes our %dx%d screenshots, so clicks in policy.dialect=%s will miss. "
+            "Let it take %d pixels (vLLM: --mm-processor-kwargs), or change policy.max_pixels to suit it.",
+            *(width, height, policy.dialect, width * height),
+        )

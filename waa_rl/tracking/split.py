@@ -1,0 +1,92 @@
+"""Which tasks a model has been trained on, so that none of them is reported as held out."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from waa_rl.config.schema import TINY, PolicyConfig
+from waa_rl.envs import Env, TaskSet
+from waa_rl.episode import Task
+from waa_rl.errors import UserError
+from waa_rl.files import read_json
+from waa_rl.tracking.checkpoint_files import find_adapter, find_model, read_manifest
+
+_MOST_NAMED = 5
+
+
+def named(ids: Iterable[str]) -> str:
+    names = sorted(ids)
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
+
+
+@dataclass
+class Split:
+    """Both map a task's id to its fingerprint, which is empty where an earlier release kept none."""
+
+    trained: dict[str, str] = field(default_factory=dict)
+    """By this run, and by those whose weights it began from."""
+    held_out: dict[str, str] | None = None
+    """When the run began; None if that is not known."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def of_checkpoint(cls, folder: Path) -> "Split":
+        manifest = read_manifest(folder)
+        if "split" in manifest:
+            return cls(**manifest["split"])
+        return cls(dict.fromkeys(manifest["state"].get("trained", ()), ""))
+
+    @classmethod
+    def inherited(cls, policy: PolicyConfig) -> "Split":
+        """Of a new run, from the checkpoints that it starts from."""
+        folders = [] if policy.model == TINY or not policy.local else [Path(find_model(policy.model))]
+        split = cls()
+        for folder in folders + ([find_adapter(policy.lora_checkpoint)] if policy.lora_checkpoint else []):
+            with suppress(ValueError):  # another trainer's, which says nothing of tasks
+                split.trained |= cls.of_checkpoint(folder).trained
+        return split
+
+    def note(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            if not self.trained.get(task.id):
+                self.trained[task.id] = task.fingerprint
+
+    def trained_on(self, env: Env, tasks: TaskSet) -> list[str]:
+        """The held-out tasks that the model has seen, or is about to, under any name."""
+        training = {task.id: task.fingerprint for task in tasks.train}
+        seen = {*self.trained, *self.trained.values(), *training.values()}
+        # An env that lists a task on both sides, or has variants of it, holds out layouts and not the task.
+        # A template that is on one side only is held out whole.
+        whole = (
+            task
+            for task in tasks.held_out
+            if task.id not in training
+            and (task.template or all(env.variant(task, number, held_out=True) == task for number in (0, 1)))
+        )
+        return [task.id for task in whole if seen & {task.id, task.fingerprint}]
+
+    def hold_out(self, env: Env, tasks: TaskSet, run: Path) -> list[str]:
+        """Refuse other held-out tasks than the run began with. Returns those whose content has changed."""
+        now, seen = {task.id: task.fingerprint for task in tasks.held_out}, set(self.trained_on(env, tasks))
+        if (before := self.held_out) is None:  # an earlier release kept only the tasks that its evaluation reached
+            reached = read_json(run / "eval.json")["tasks"] if (run / "eval.json").exists() else {}
+            before = {name: now.get(name, "") for name in {*reached, *(now.keys() - seen)}}
+        edited = [name for name in now.keys() & before.keys() if now[name] != before[name]]
+        changes = {
+            "Trained on, and now held out": seen & {*(now.keys() - before.keys()), *edited},
+            "Newly held out": now.keys() - before.keys() - seen,
+            "No longer held out": before.keys() - now.keys(),
+        }
+        if any(changes.values()):
+            raise UserError(
+                f"The held-out tasks are not those with which {run} began, so its scores could not be compared.\n"
+                + "".join(f"  {what}: {named(ids)}\n" for what, ids in changes.items() if ids)
+                + "Put the task files back to resume. To go on with these, use another hydra.run.dir and "
+                f"policy.lora_checkpoint={run}"
+            )
+        self.held_out = before
+        return edited
