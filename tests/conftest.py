@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,3 +27,10 @@ def private_folders(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["WAA_RL_CACHE"] = os.environ.get("WAA_RL_TEST_CACHE", str(shared / "cache"))
     os.environ["WAA_RL_LEASES"] = str(base / "leases")
+
+
+@pytest.fixture(autouse=True)
+def no_history(private_folders):
+    """A port comes up again, and is then another VM."""
+    for path in Path(os.environ["WAA_RL_LEASES"]).glob("*.json"):
+        path.unlink()

@@ -6,12 +6,13 @@ from dataclasses import replace
 from sim_expert import expert_steps
 
 from waa_rl.actions.prompt import PromptBuilder
+from waa_rl.agents import PromptedAgent
 from waa_rl.envs.addresses import Vm, vms_override
 from waa_rl.envs.serve.machine import Machine
 from waa_rl.envs.serve.server import Port
-from waa_rl.envs.session import Session
 from waa_rl.envs.waa import WaaEnv
 from waa_rl.episode import Reply
+from waa_rl.rollout import play as rollout
 
 BUILDER = PromptBuilder("calls", 16384, 32, 3, False)
 OPENADAPT = (200, {"status": "ok", "service": "evaluate_server"})
@@ -75,13 +76,19 @@ def task_named(vm, task_id):
     return asyncio.run(vm.env(task_ids=[task_id]).tasks()).train[0]
 
 
+class Says(PromptedAgent):
+    """Gives these replies in order."""
+
+    def __init__(self, *texts):
+        super().__init__(BUILDER)
+        self.texts = texts
+
+    async def reply(self, query, context):
+        return Reply(self.texts[len(context.turns)])
+
+
 async def play(pool, task, *texts):
-    async with pool.lease(task) as slot:
-        session = Session(slot.desktop, task, BUILDER, len(texts))
-        await session.start()
-        for text in texts:
-            episode = await session.advance(Reply(text))
-        return slot.accept(episode)
+    return await rollout.play(Says(*texts), task, pool, limits=rollout.Limits(len(texts)))
 
 
 def solution(task_id):

@@ -27,9 +27,16 @@ def commands(page):
     return list(filter(None, (shlex.split(line, comments=True) for line in found)))
 
 
-def write_examples(folder):
+def write_examples(folder, page=ROOT / "docs/extending.md"):
     """The files that the page on extending names."""
-    text = (ROOT / "docs/extending.md").read_text()
+    text = page.read_text()
     for name, content in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", text, re.DOTALL | re.MULTILINE):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
+
+
+def write_first_task(folder):
+    """As it stands at the end of its page."""
+    parts = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/first-task.md").read_text(), re.DOTALL)
+    (folder / "my_tasks").mkdir()
+    (folder / "my_tasks/archive.yaml").write_text("".join(parts))

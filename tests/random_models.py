@@ -14,7 +14,7 @@ VISION |= {"initializer_range": 0.15}
 
 def qwen(family, width=48):
     tiny = new_processor()
-    patch = {"qwen2_5_vl": 14, "qwen3_vl": 16}[family]
+    patch = {"qwen2_5_vl": 14, "qwen3_vl": 16, "qwen3_5": 16}[family]
     parts = tf.Qwen2VLImageProcessor(patch_size=patch), tiny.tokenizer, tiny.video_processor
     text = TEXT | {"vocab_size": len(tiny.tokenizer), "eos_token_id": tiny.tokenizer.eos_token_id, "bos_token_id": None}
     text["intermediate_size"] = width
@@ -25,9 +25,27 @@ def qwen(family, width=48):
         )
         return tf.Qwen2_5_VLForConditionalGeneration(config), tf.Qwen2_5_VLProcessor(*parts, tiny.chat_template)
     text |= {"head_dim": 24, "rope_parameters": ROPE | {"mrope_interleaved": True}}
+    if family == "qwen3_5":
+        return _hybrid(text, tiny), tf.Qwen3VLProcessor(*parts, tiny.chat_template)
     vision = VISION | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
     config = tf.Qwen3VLConfig(text_config=text, vision_config=vision, **token_settings(tiny))
     return tf.Qwen3VLForConditionalGeneration(config), tf.Qwen3VLProcessor(*parts, tiny.chat_template)
+
+
+def _hybrid(text, tiny):
+    """The class of Qwen3.5 and UI-Venus-2."""
+    text = text | {"num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+    text |= {"linear_key_head_dim": 8, "linear_value_head_dim": 12}
+    text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    text["rope_parameters"] = text["rope_parameters"] | {"partial_rotary_factor": 0.5, "mrope_section": [2, 2, 2]}
+    vision = VISION | {"num_position_embeddings": 16}
+    model = tf.Qwen3_5ForConditionalGeneration(
+        tf.Qwen3_5Config(text_config=text, vision_config=vision, **token_settings(tiny))
+    )
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):  # as it starts, the memory fades within a few tokens, which would hide its loss
+            torch.nn.init.uniform_(weight, -6, -2)
+    return model
 
 
 def llava():
@@ -55,6 +73,9 @@ def save_random(family, folder, seed=0, **options):
     """Returns the overrides that load it."""
     torch.manual_seed(seed)
     model, processor = llava() if family == "llava" else qwen(family, **options)
+    for name, weight in model.named_parameters():
+        if "language_model" in name and name.endswith(("norm.weight", "proj.bias")):  # which start as no-ops
+            weight.data += 0.1 * torch.randn_like(weight)
     model.generation_config.update(do_sample=True, top_k=2, repetition_penalty=1.5)  # which sampling must not obey
     model.save_pretrained(folder)
     processor.save_pretrained(folder)

@@ -1,5 +1,6 @@
 """Composing configs and running the product, in this process or as a user would."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -15,7 +16,7 @@ from common import lines
 from waa_rl import modes
 from waa_rl.envs.pool import Pool
 from waa_rl.modes.checks import check
-from waa_rl.tracking.run_directory import RunDirectory
+from waa_rl.tracking.run import Run
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("WAA_RL_TEST_DATA", "not set"))
@@ -29,16 +30,18 @@ def config_of(*overrides):
 
 
 def run(folder, *overrides):
-    return modes.run(config_of(*overrides), Path(folder))
+    return modes.run(config_of(*overrides), Path(folder), [override.partition("=")[0] for override in overrides])
 
 
 @contextmanager
 def trainer_for(folder, *overrides):
-    from waa_rl.backends.standalone.launch import build_trainer
+    """Yields the trainer, and the first group that its policy plays."""
+    from waa_rl.backends.standalone.launch import build
 
     config = config_of(*overrides)
-    with RunDirectory(folder, config) as directory:
-        yield build_trainer(config, directory, Pool(config.env), config.env.local_tasks())
+    with Run(folder, config) as this:
+        rollouts, trainer = build(this, Pool(config.env), config.env.local_tasks())
+        yield trainer, asyncio.run(rollouts.training_group(0))
 
 
 def command(folder, *overrides):

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 from support import DATA, needs_data, read
 
@@ -24,17 +26,17 @@ def test_matches_the_reference_implementation_on_shuffled_rows(number):
     vectors = read(DATA / "gigpo_vectors.json")
     case = vectors["cases"][number]
     params = case["params"]
-    given, wanted = ({key: np.array(value) for key, value in case[part].items()} for part in ("inputs", "outputs"))
+    inputs, wanted = ({key: np.array(value) for key, value in case[part].items()} for part in ("inputs", "outputs"))
     shared = {
         "gamma": params["gamma"],
         "normalise": params["mode"],
         "invalid_penalty": params["invalid_action_penalty"],
     }
     gigpo = GiGPO(step_weight=params["step_advantage_w"], **shared)
-    for group in np.unique(given["group"]):
-        at = np.random.default_rng(number).permutation(np.flatnonzero(given["group"] == group))
-        states = np.unique(given["anchor"][at], return_inverse=True)[1]
-        rows = Rows(given["traj"][at], given["turn"][at], given["reward"][at], states, given["action_valid"][at])
+    for group in np.unique(inputs["group"]):
+        at = np.random.default_rng(number).permutation(np.flatnonzero(inputs["group"] == group))
+        states = np.unique(inputs["anchor"][at], return_inverse=True)[1]
+        rows = Rows(inputs["traj"][at], inputs["turn"][at], inputs["reward"][at], states, inputs["action_valid"][at])
         found = {
             "discounted_return": rows.returns(gigpo.gamma),
             "episode_advantage": gigpo.episode_term(rows),
@@ -68,6 +70,26 @@ def test_equal_rewards_give_exactly_no_advantage(algo):
 def test_an_invalid_turn_is_penalised_but_never_outweighs_success(algo):
     assert algo.advantages(rows_of((1, 0), (1, 0), valid=[False, True]))[0] < 0
     assert algo.advantages(rows_of((15, 1), (1, 0), valid=[False] * 14 + [True] * 2))[14] > 0
+
+
+@pytest.mark.parametrize(("algo", "published"), [(GRPO, 2), (GiGPO, 3)])
+def test_among_failures_the_penalty_stays_small_unless_the_published_formula_is_asked_for(algo, published):
+    rows = rows_of(*[(1, 0)] * 8, states=[0] * 8, valid=[False] + [True] * 7)
+    assert -0.2 < algo().advantages(rows)[0] < 0
+    assert algo(normalise="mean_std_norm").advantages(rows)[0] < -published
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 6), st.sampled_from([0, 0, 0, 0.001, 0.3, 1])), min_size=2, max_size=8),
+    st.randoms(),
+    st.sampled_from([GRPO, GiGPO]),
+)
+def test_whatever_the_rewards_the_penalty_moves_an_advantage_by_at_most_its_own_size_in_each_term(episodes, dice, algo):
+    turns = range(sum(length for length, _ in episodes))
+    states = [dice.randrange(3) for _ in turns]
+    rows = rows_of(*episodes, states=states, valid=[dice.random() < 0.7 for _ in turns])
+    unpenalised = algo(normalise="mean_std_norm", invalid_penalty=0).advantages(rows)
+    assert np.abs(algo().advantages(rows) - unpenalised).max() <= (0.1 if algo is GRPO else 0.2)
 
 
 def windows_screen(clock="09:41", caret=False, pointer=(900, 500), ticked=False, text="hello"):

@@ -11,14 +11,14 @@ from sim_expert import expert_steps
 from support import numbers, read, run, trainer_for
 from test_supervised import demo_folder
 
-from waa_rl.algo import schedule
-from waa_rl.algo.focus import Focus
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.sim import SimEnv
 from waa_rl.envs.sim.env import sim_task
 from waa_rl.episode import Episode, Fault, Group, Task
 from waa_rl.errors import UserError
 from waa_rl.files import write_json
+from waa_rl.rollout import schedule
+from waa_rl.rollout.focus import Focus
 from waa_rl.tracking.checkpoint_files import _seal
 from waa_rl.tracking.episodes import read_records
 from waa_rl.tracking.successes import SuccessStore
@@ -87,7 +87,7 @@ def test_focus_and_replay_survive_a_resume_even_from_an_older_checkpoint(tmp_pat
     assert sum(row["train/replayed"] for row in numbers(tmp_path / "parts")[4:]) > 0
     whole, parts = (read(tmp_path / name / "checkpoints/step_9/waa_rl.json")["state"] for name in ("whole", "parts"))
     assert parts["failed"] == whole["failed"] != {}
-    assert len(list((tmp_path / "whole/replay").iterdir())) <= 2 * 9
+    assert len(list((tmp_path / "whole/replay").iterdir())) <= 3 * 9  # nine tasks, at three steps
 
 
 def test_a_run_from_before_retry_resumes(tmp_path):
@@ -96,7 +96,7 @@ def test_a_run_from_before_retry_resumes(tmp_path):
     config, path = tmp_path / "config.yaml", tmp_path / "checkpoints/step_1/waa_rl.json"
     config.write_text(config.read_text().replace("  retry: false\n", ""))
     manifest = read(path)
-    assert manifest["state"].pop("failed") and "retry" not in config.read_text()
+    assert manifest["state"].pop("failed") and "retry:" not in config.read_text()
     write_json(path, manifest | {"seal": _seal(manifest)})
     first = numbers(tmp_path)
     run(tmp_path, *settings, "trainer.steps=2")
@@ -104,14 +104,14 @@ def test_a_run_from_before_retry_resumes(tmp_path):
 
 
 def test_the_store_is_bounded_and_outlives_a_damaged_file(tmp_path, caplog):
-    with trainer_for(tmp_path / "run") as trainer:
-        episode = asyncio.run(trainer.daemon.training_group(0)).episodes[0]
-    names, tasks = {}, [replace(episode.task, id=name) for name in "abc"]
-    SuccessStore(tmp_path, {}, 1e9).put(episode, 0, 0)
-    store = SuccessStore(tmp_path, names, 2.5 * (tmp_path / "replay/000000_0.zip").stat().st_size)
+    with trainer_for(tmp_path / "run") as (_, group):
+        episode = group.episodes[0]
+    tasks = [replace(episode.task, id=name) for name in "abc"]
+    SuccessStore(tmp_path, 1e9).put(episode, 0, 0)
+    store = SuccessStore(tmp_path, 2.5 * (tmp_path / "replay/000000_0.zip").stat().st_size)
     for number, task in enumerate(tasks):
         store.put(replace(episode, task=task), 1, number)
-    store.tidy()
+    store.prune()
     assert sorted(path.name for path in (tmp_path / "replay").iterdir()) == ["000001_1.zip", "000001_2.zip"]
     kept = [(turn.observation.digest, turn.prompt, turn.reply, turn.action) for turn in store.get(tasks[2]).turns]
     assert kept == [(turn.observation.digest, turn.prompt, turn.reply, turn.action) for turn in episode.turns]
@@ -121,21 +121,21 @@ def test_the_store_is_bounded_and_outlives_a_damaged_file(tmp_path, caplog):
 
 @pytest.mark.parametrize(("likelier", "weight"), [(1, 1), (0.25, 0.25), (1.5, 1.5), (50, 2), (None, 1)])
 def test_an_old_turn_counts_by_its_capped_importance_and_a_demonstration_fully(tmp_path, likelier, weight):
-    with trainer_for(tmp_path, "trainer.lr=1e-30", "trainer.max_grad_norm=1e9") as trainer:
-        turn = asyncio.run(trainer.daemon.training_group(0)).turns[0]
+    with trainer_for(tmp_path, "trainer.lr=1e-30", "trainer.max_grad_norm=1e9") as (trainer, group):
+        turn = group.turns[0]
         then = tuple(value - math.log(likelier) for value in turn.reply.logprobs) if likelier else ()
         old = replace(turn, reply=replace(turn.reply, logprobs=then, policy_version=-1))
-        fresh, found = (trainer.update([one], [1.0]) for one in (turn, old))
+        fresh, found = (asyncio.run(trainer.update([one], [1.0])) for one in (turn, old))
     assert found["train/grad_norm"] == pytest.approx(weight * fresh["train/grad_norm"], rel=1e-3)
     assert found["train/importance_capped"] == (likelier == 50) and found["train/clipped"] == 0
     assert "train/logprob_gap" in fresh and "train/logprob_gap" not in found
 
 
 def test_rows_with_no_advantage_never_reach_the_model(tmp_path):
-    with trainer_for(tmp_path) as trainer:
-        turns, seen = asyncio.run(trainer.daemon.training_group(0)).turns, []
+    with trainer_for(tmp_path) as (trainer, group):
+        turns, seen = group.turns, []
         trainer.policy.base.lm_head.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-        trainer.update(turns, [1.0] + [0.0] * (len(turns) - 1))
+        asyncio.run(trainer.update(turns, [1.0] + [0.0] * (len(turns) - 1)))
     assert seen == [len(turns[0].reply.token_ids)]
 
 
@@ -151,6 +151,8 @@ def test_the_expert_teaches_a_task_that_the_policy_never_solves(tmp_path):
     )
     rows = numbers(tmp_path)
     assert (rows[0]["train/success"], rows[0]["train/replayed"]) == (0, 1)
+    actors = {(r["replayed"], turn["actor"]) for r in read_records(tmp_path / "episodes") for turn in r["turns"]}
+    assert actors == {(False, "policy"), (True, "expert")}
     assert torch.tensor([row["train/success"] for row in rows[-20:]]).mean() > 0.15
 
 

@@ -2,21 +2,21 @@
 
 import re
 import runpy
+import shutil
 import subprocess
 import tomllib
 
 import pytest
 from common import MAIN
-from manual import PAGES, block, commands, first_cells, write_examples
+from manual import PAGES, block, commands, first_cells, write_examples, write_first_task
 from sim_expert import expert_steps
 from support import ROOT, SHORT, cli, config_of, numbers, read, run
-from test_supervised import demo_folder
+from test_supervised import demo_folder, demonstrations
 
-from waa_rl.backends.standalone.lessons import Lessons
 from waa_rl.config.parse import keys_of, shipped_classes
 from waa_rl.config.schema import Config
-from waa_rl.envs import TaskSet
 from waa_rl.envs.sim.env import sim_task
+from waa_rl.tracking.checkpoint_files import MANIFEST, new_checkpoint
 from waa_rl.tracking.episodes import read_records
 
 COMMANDS = sorted({tuple(words) for page in PAGES for words in commands(page)})
@@ -29,9 +29,9 @@ def test_every_setting_has_one_row():
     keys = set(keys_of(Config))
     for (group, _), cls in shipped_classes().items():
         keys |= set(keys_of(cls, f"{group}."))
-    shared = {"env.request_timeout"}  # two envs each have their own
+    rows = {"env.request_timeout": 3, "env.width": 2, "env.height": 2, "env.templates": 2}  # each env has its own
     cells = first_cells("Key | Default")
-    assert {key for key in keys if cells.count(f"`{key}`") != 1 + (key in shared)} == set()
+    assert {key for key in keys if cells.count(f"`{key}`") != rows.get(key, 1)} == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -49,10 +49,14 @@ def home(tmp_path_factory):
     """What a reader has made by the time that the commands come up."""
     home = tmp_path_factory.mktemp("home")
     write_examples(home)
+    write_first_task(home)
     run(home / "made", "trainer.steps=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=0")
     (home / "outputs").mkdir()
-    for name in ("mine", "taught"):
-        (home / "outputs" / name).symlink_to(home / "made")
+    (home / "outputs/mine").symlink_to(home / "made")
+    made, prompt = home / "made/checkpoints/step_1", config_of("hardware=g5_xlarge").policy.prompt_settings()
+    manifest = {"prompt": prompt, "state": {}}
+    with new_checkpoint(home / "outputs/taught", 1, manifest, 1) as folder:  # as by the GPU profile's model
+        shutil.copytree(made, folder, ignore=shutil.ignore_patterns(MANIFEST), dirs_exist_ok=True)
     (home / "demos").mkdir()
     for name in ("vs_code/9a", "vs_code/1b", "file_explorer/2c"):
         path = home / f"WindowsAgentArena/examples/{name}.json"
@@ -131,4 +135,4 @@ def test_the_example_demonstration_loads(tmp_path):
     for number in (1, 2, 3):
         screen = expert_steps(sim_task("press", number), (640, 400))[0][0]
         (tmp_path / f"first/{number}.png").write_bytes(screen.png)
-    assert len(Lessons(config_of(*settings), TaskSet([], []), None).stored) == 3
+    assert len(demonstrations(*settings)[0].turns) == 3

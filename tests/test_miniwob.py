@@ -15,11 +15,13 @@ from support import cli, config_of, read, run, started, wait_for
 from verl_support import alive
 
 from waa_rl.actions import Click, Done, DoubleClick, Drag, Key, RightClick, Scroll, Type, Wait
-from waa_rl.envs.expert import demonstrate
+from waa_rl.actions import types as a
 from waa_rl.envs.miniwob import MiniWobEnv
 from waa_rl.envs.miniwob.env import WITH_EXPERT
+from waa_rl.envs.pool import Pool
 from waa_rl.episode import Fault, Task
 from waa_rl.errors import UserError
+from waa_rl.rollout.groups import demonstrate
 from waa_rl.tracking.episodes import read_records
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="install chromium")
@@ -65,10 +67,18 @@ def browsers(parent=None):
     return found
 
 
+def pool_of(desktop):
+    class Lent(MiniWobEnv):
+        def desktops(self):
+            return [desktop]
+
+    return Pool(Lent(retries=0))
+
+
 def test_every_expert_is_paid_and_doing_nothing_is_not(loop, desktop):
     assert len(WITH_EXPERT) == 17
     for name in WITH_EXPERT:
-        assert loop.run(demonstrate(desktop, task(name, 3))).reward == 1, name
+        assert loop.run(demonstrate(task(name, 3), pool_of(desktop))), name
     loop.run(desktop.reset(task(name, 3)))
     assert not desktop.finished and loop.run(desktop.score(task(name, 3), Done())) == 0
 
@@ -111,6 +121,38 @@ def test_text_is_typed_as_it_is_and_chords_edit_it(loop, desktop):
     play(loop, desktop, RightClick(*field), *(Key(keys) for keys in (("ctrl", "w"), ("f5",), ("alt", "left"))))
     play(loop, desktop, DoubleClick(*field), Type("x\t\n"))  # replaces the word, then presses Submit
     assert ask(loop, desktop, "tt.value") == "x" and desktop.finished
+
+
+def test_a_move_the_middle_and_triple_clicks_and_a_timed_wait(loop, desktop):
+    loop.run(desktop.reset(task("enter-text")))
+    field = centre(loop, desktop, "#tt")
+    play(loop, desktop, a.Move(*field))
+    assert ask(loop, desktop, "tt.matches(':hover') && document.activeElement != tt")
+    ask(loop, desktop, "buttons = [], tt.onmousedown = (event) => void buttons.push(event.button), 0")
+    play(loop, desktop, Click(*field), Type("two words"), a.TripleClick(*field), Type("x"), a.MiddleClick(*field))
+    assert ask(loop, desktop, "[tt.value, buttons]") == ["x", [0, 0, 0, 0, 1]]
+    before = ask(loop, desktop, "Date.now()")
+    play(loop, desktop, Wait(7.5))
+    assert ask(loop, desktop, "Date.now()") - before == 7500
+
+
+def test_keys_and_the_button_stay_held_but_not_into_the_next_episode(loop, desktop):
+    loop.run(desktop.reset(task("click-scroll-list")))
+    first, second = (Click(*centre(loop, desktop, f"option:nth-child({number})")) for number in (1, 2))
+    play(loop, desktop, first, a.KeyDown(("ctrl",)), second, Scroll(80, 30, "up"))
+    assert ask(loop, desktop, "[options.selectedOptions.length, devicePixelRatio, visualViewport.scale]") == [2, 1, 1]
+    play(loop, desktop, a.KeyUp(("ctrl",)), first, a.KeyDown(("shift",)))
+    assert ask(loop, desktop, "options.selectedOptions.length") == 1
+
+    loop.run(desktop.reset(task("enter-text")))
+    play(loop, desktop, Click(*centre(loop, desktop, "#tt")), Type("a"), a.KeyDown(("shift",)), Type("a"))
+    assert ask(loop, desktop, "tt.value") == "aA"
+
+    loop.run(desktop.reset(task("drag-box")))
+    small, large = centre(loop, desktop, "#draggableSmall"), centre(loop, desktop, "#draggableLarge")
+    play(loop, desktop, a.MouseDown(*small), a.Move(80, 100), a.MouseUp(*large))
+    play(loop, desktop, Click(*centre(loop, desktop, "#subbtn")))
+    assert loop.run(desktop.score(task("drag-box"), None)) == 1
 
 
 def test_the_wheel_a_drag_and_a_drop_down_list_work(loop, desktop):
@@ -176,7 +218,7 @@ def test_a_broken_browser_is_a_fault_and_is_replaced(loop, kind, number, words):
     with pytest.raises(Fault, match=words):
         loop.run(desktop.score(task("click-test"), Done()))
     wait_for(lambda: not alive(own), seconds=30)
-    assert loop.run(demonstrate(desktop, task("click-test"))).reward == 1
+    assert loop.run(demonstrate(task("click-test"), pool_of(desktop)))
     loop.run(desktop.close())
 
 

@@ -25,6 +25,8 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     assert "Held-out success" in done.stdout and str(run) in done.stdout.splitlines()[-1]
     assert (site / "waa_rl/envs/waa/scorer.py").is_file() and (run / "report.html").is_file()
     assert len(list((site / "waa_rl/envs/miniwob").glob("*.js"))) == 3
+    assert all((site / "waa_rl/envs/linux" / name).is_file() for name in ("inside/etc/passwd", "inside/launch.sh"))
+    assert len(list((site / "waa_rl/envs/linux/templates").iterdir())) >= 30
     remote = [command[0], "launch=sky", "dry_run=true", "hydra.run.dir=sky"]
     subprocess.run(remote, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, check=True)
     assert all(

@@ -7,46 +7,15 @@ import transformers
 from peft import PeftModel
 from random_models import save_random
 from sim_expert import expert_steps
+from stock import policy_of, queries_for, stock_logprobs
 from support import config_of
 
-from waa_rl.actions import Wait
 from waa_rl.envs.sim.env import sim_task
 from waa_rl.errors import UserError
-from waa_rl.policy.linear import project
 from waa_rl.policy.load import load_policy
 from waa_rl.policy.runner import Query
 
-FAMILIES = ("qwen2_5_vl", "qwen3_vl", "llava")
-
-
-def policy_of(family, folder, *overrides):
-    policy = load_policy(config_of(*save_random(family, folder / "model"), *overrides), folder)
-    with torch.no_grad():
-        for weight in policy.trainable().values():  # a new adapter is a no-op, which would hide its mistakes
-            weight.normal_(std=0.05)
-    return policy
-
-
-def queries_for(policy):
-    """Prompts of different lengths, screens of different shapes, and one repeat."""
-    queries = []
-    for number, (width, height) in enumerate([(128, 128), (400, 128), (128, 300)]):
-        task = sim_task("confirm", number)
-        screen = expert_steps(task, (width, height))[0][0]
-        queries.append(Query(policy.builder.build(task.instruction, [Wait()] * number, screen.size), screen))
-    return [*queries, queries[0]]
-
-
-def stock_logprobs(model, policy, query, reply, temperature):
-    """One unpadded row through the model's own processor and forward pass."""
-    picture = query.prompt.picture(query.observation.image)
-    inputs = dict(policy.processor(text=[policy.runner.text(query.prompt)], images=[picture], return_tensors="pt"))
-    ids = torch.tensor([reply])
-    for name, tail in (("input_ids", ids), ("attention_mask", ids * 0 + 1), ("mm_token_type_ids", ids * 0)):
-        if name in inputs:
-            inputs[name] = torch.cat([inputs[name], tail], dim=1)
-    logits = model(**inputs).logits[0, -len(reply) - 1 : -1] / temperature
-    return logits.masked_fill(policy._banned, -torch.inf).log_softmax(-1)[range(len(reply)), reply]
+FAMILIES = ("qwen2_5_vl", "qwen3_vl", "qwen3_5", "llava")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -54,7 +23,7 @@ def stock_logprobs(model, policy, query, reply, temperature):
 def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, monkeypatch, family, checkpointing):
     if checkpointing:  # which also takes logits and attention a few tokens at a time
         monkeypatch.setattr("waa_rl.policy.policy.MOST_LOGITS", 3000)
-        monkeypatch.setattr("waa_rl.policy.attention._BLOCK", 7)
+        monkeypatch.setattr("waa_rl.policy.fast.attention._LEAST_QUERIES", 7)
     policy = policy_of(family, tmp_path, f"hardware.gradient_checkpointing={checkpointing}")
     policy.model.save_pretrained(tmp_path / "adapter")
     base = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "model")
@@ -64,7 +33,7 @@ def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, m
     replies = policy.sample(queries, [(0,), (1,), (2,), (3,), (4,), (1,)], 0.7)  # the last repeats a whole row
     ids = [reply.token_ids[: 12 - 2 * row] for row, reply in enumerate(replies)]
     passes = []
-    policy.base.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda *_: passes.append(1))
+    policy.base.get_decoder().layers[0].mlp.act_fn.register_forward_pre_hook(lambda *_: passes.append(1))
 
     with policy.training():
         ours = policy.logprobs(queries, ids, 0.7)
@@ -82,8 +51,7 @@ def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, m
     torch.testing.assert_close({n: w.grad for n, w in policy.trainable().items()}, gradients, atol=2e-3, rtol=1e-3)
 
 
-def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr("waa_rl.policy.attention._BLOCK", 64)
+def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path):
     policy = load_policy(config_of("policy=smolvlm", "policy.max_new_tokens=5"), tmp_path)
     for weight in policy.trainable().values():
         weight.data.normal_(std=0.01)
@@ -93,9 +61,6 @@ def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path, mo
     ours = policy.logprobs(queries, [reply.token_ids for reply in replies], 1.5)
     weights = list(policy.trainable().values())
     gradient, wanted_gradient = torch.autograd.grad(ours.sum(), weights), 0
-    policy.base.model.text_model.config._attn_implementation = "sdpa"
-    fused = [vars(layer).pop("forward") for layer in policy.model.modules() if "forward" in vars(layer)]
-    assert len(fused) == 30 * 7
     for row, (query, reply) in enumerate(zip(queries, replies, strict=True)):
         wanted = stock_logprobs(policy.model, policy, query, reply.token_ids, 1.5)
         wanted_gradient += torch.cat([part.flatten() for part in torch.autograd.grad(wanted.sum(), weights)])
@@ -104,70 +69,11 @@ def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path, mo
     assert (torch.cat([part.flatten() for part in gradient]) - wanted_gradient).norm() < 1e-3 * wanted_gradient.norm()
 
 
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("count", [1, 8, 17])
-def test_a_large_layer_gives_the_same_values_and_gradients_on_few_rows(count, bias):
-    layer, rows = torch.nn.Linear(256, 320, bias), torch.randn(count, 256, requires_grad=True)
-    ours, wanted, slope = project(layer, rows), layer(rows), torch.randn(count, 320)
-    torch.testing.assert_close(ours, wanted)
-    gradients = [torch.autograd.grad(result, [rows, *layer.parameters()], slope) for result in (ours, wanted)]
-    torch.testing.assert_close(*gradients)
-
-
-def work_done(policy):
-    """Counts the pictures, tokens and logits that pass through the model from now on."""
-    done, inner = Counter(), policy.base.model
-    inner.visual.register_forward_pre_hook(
-        lambda _, __, named: done.update(pictures=len(named["grid_thw"])), with_kwargs=True
-    )
-    inner.language_model.norm.register_forward_pre_hook(lambda _, x: done.update(tokens=x[0].shape[:-1].numel()))
-    policy.base.lm_head.register_forward_pre_hook(lambda _, x: done.update(logits=x[0].shape[:-1].numel()))
-    return done
-
-
-def test_a_group_pays_once_for_its_screenshot_and_its_prompt(tmp_path):
-    policy = policy_of("qwen3_vl", tmp_path, "policy.max_new_tokens=1")
-    query, done = queries_for(policy)[0], work_done(policy)
-    prompt = policy.runner.prompt_length(query)
-    policy.sample([query] * 8, [(row,) for row in range(8)], 1.0)
-    assert done == {"pictures": 1, "tokens": prompt, "logits": 1}
-    policy.logprobs([query] * 8, [(row, 7, 7) for row in range(8)], 1.0)
-    assert done == {"pictures": 1, "tokens": 2 * prompt + 8 * 2, "logits": 1 + 8 * 3}
-
-
-@pytest.mark.parametrize("family", FAMILIES[:2])
-def test_the_system_message_is_read_once_until_the_weights_change(tmp_path, monkeypatch, family):
-    monkeypatch.setattr("waa_rl.policy.attention._BLOCK", 16)
-    policy = policy_of(family, tmp_path, "policy.describe_actions=true", "policy.max_new_tokens=4")
-    first, *others = queries_for(policy)
-    others.append(replace(first, observation=expert_steps(sim_task("press", 5))[0][0]))
-    read, seeds = [], [(row,) for row in range(4)]
-    policy.base.get_decoder().norm.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].shape[1]))
-
-    def longest_read(queries):
-        read.clear()
-        replies = policy.sample(queries, seeds[: len(queries)], 1.0)
-        longest = max(read)
-        for query, reply in zip(queries, replies, strict=True):
-            wanted = stock_logprobs(policy.model, policy, query, reply.token_ids, 1.0)
-            torch.testing.assert_close(torch.tensor(reply.logprobs), wanted, atol=2e-4, rtol=0)
-        return longest
-
-    whole = policy.runner.prompt_length(first)
-    assert longest_read([first]) == whole
-    assert longest_read([first]) < whole / 4 and longest_read(others) < whole
-    policy.logprobs([first], [(7, 8)], 1.0).sum().backward()
-    torch.optim.AdamW(policy.trainable().values(), 0.01).step()
-    assert longest_read([first]) == whole
-
-
-def test_the_feature_cache_keeps_within_its_bound(tmp_path):
-    policy = policy_of("qwen3_vl", tmp_path, "hardware.feature_cache_mb=1")
-    first, done = queries_for(policy)[0], work_done(policy)
-    screens = [expert_steps(sim_task("press", number))[0][0] for number in range(150)]
-    for screen in [*screens, screens[-1], screens[0]]:  # 9 KB each
-        policy.runner.vision.features([replace(first, observation=screen)])
-    assert done["pictures"] == 151
+def test_an_unknown_family_makes_logits_only_for_the_reply(tmp_path):
+    policy, made = policy_of("llava", tmp_path), []
+    policy.base.lm_head.register_forward_hook(lambda *values: made.append(values[-1].shape[1]))
+    policy.logprobs(queries_for(policy)[:1], [(7, 8, 9)], 1.0)
+    assert made == [4]
 
 
 def test_four_bit_weights_train_an_adapter_that_fits_the_exact_model(tmp_path):
@@ -184,7 +90,10 @@ def test_four_bit_weights_train_an_adapter_that_fits_the_exact_model(tmp_path):
     policy.model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     exact = load_policy(config_of(*model, f"policy.lora_checkpoint={tmp_path / 'adapter'}"), tmp_path)
     assert exact.base_fingerprint == policy.base_fingerprint
-    assert 0 < (exact.logprobs(queries, [reply.token_ids], 1.0) - logprobs).abs().mean() < 0.5
+    torch.testing.assert_close(exact.trainable(), policy.trainable(), atol=0, rtol=0)
+    # Four bits blur a random model, but a token's score stays nearer to its own than to another token's.
+    unblurred = exact.logprobs(queries, [reply.token_ids], 1.0)
+    assert 0 < (unblurred - logprobs).abs().mean() < 0.8 * (unblurred.T - logprobs).abs().mean()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -241,8 +150,29 @@ def test_a_wrong_pixel_multiple_is_refused(tmp_path):
         policy_of("qwen2_5_vl", tmp_path, "policy.pixel_multiple=32")
 
 
-def test_bfloat16_keeps_the_adapter_in_float32_and_sampling_near_training(tmp_path):
-    policy = policy_of("qwen3_vl", tmp_path, "hardware.dtype=bfloat16", "hardware.gradient_checkpointing=true")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_weights_that_are_nan_give_one_clear_error(tmp_path, family):
+    policy = policy_of(family, tmp_path)
+    with torch.no_grad():
+        next(iter(policy.trainable().values())).fill_(torch.nan)
+    with pytest.raises(UserError, match=r"NaN.*trainer\.lr"):
+        policy.sample(queries_for(policy), [(row,) for row in range(4)], 1.0)
+
+
+@pytest.mark.parametrize("family", FAMILIES[:3])
+def test_a_reply_ends_at_its_own_stop_token(tmp_path, family):
+    policy = policy_of(family, tmp_path)
+    queries, seeds = queries_for(policy), [(row,) for row in range(4)]
+    whole = [reply.token_ids for reply in policy.sample(queries, seeds, 1.0)]
+    policy._stop = [ids[2 * row] for row, ids in enumerate(whole)]
+    for reply, ids in zip(policy.sample(queries, seeds, 1.0), whole, strict=True):
+        end = min(ids.index(token) for token in policy._stop if token in ids)
+        assert (reply.token_ids, len(reply.logprobs), reply.truncated) == (ids[: end + 1], end + 1, False)
+
+
+@pytest.mark.parametrize("family", FAMILIES[:3])
+def test_bfloat16_keeps_the_adapter_in_float32_and_sampling_near_training(tmp_path, family):
+    policy = policy_of(family, tmp_path, "hardware.dtype=bfloat16", "hardware.gradient_checkpointing=true")
     queries = queries_for(policy)[:1]
     (reply,) = policy.sample(queries, [(0,)], 1.0)
     with policy.training():

@@ -11,11 +11,10 @@ from fake_vm import QUICK, FakeVm, env_of, play, solution, task_named, times
 from support import ROOT, cli, numbers, read, run, started
 
 from waa_rl.envs.addresses import vms_override
-from waa_rl.envs.lease import Lease
 from waa_rl.envs.pool import NoDesktops, Pool
+from waa_rl.envs.pool.lease import Lease
 from waa_rl.envs.waa import WaaEnv
 from waa_rl.episode import Fault
-from waa_rl.errors import UserError
 from waa_rl.tracking.episodes import read_records
 
 CRASH = 500, {"status": "error", "message": "boom"}
@@ -70,7 +69,7 @@ def test_jobs_in_separate_processes_take_turns_on_one_vm(tmp_path):
 
 
 def test_a_lease_is_freed_when_its_holder_is_killed():
-    script = "from waa_rl.envs.lease import Lease; print(Lease(['vm']).try_acquire(), flush=True); input()"
+    script = "from waa_rl.envs.pool.lease import Lease; print(Lease(['vm']).try_acquire(), flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", script], cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as holder:
@@ -158,8 +157,9 @@ def test_the_reboot_command_runs_outside_the_guest_and_the_probe_is_awaited(vm, 
     assert booted.read_text() == f"{vm.vm.server_url}\n"
 
 
-@pytest.mark.parametrize(("when", "restores"), [("always", 4), ("paid", 3), ("needed", 0)])
+@pytest.mark.parametrize(("when", "restores"), [("always", 1 + 4), ("paid", 1 + 3), ("needed", 0)])
 def test_the_restore_command_runs_between_episodes(vm, tmp_path, when, restores):
+    """And once at first, as nothing is known of the VM."""
     vm.scorer["/evaluate"] = times(1, (200, {"score": 0}))
     env = vm.env(restore_when=when, restore_command=f"sleep 0.2; echo 1 >> {tmp_path / 'restores'}")
     assert outcomes(env, vm.task, 4) == [0, 1, 1, 1]
@@ -173,7 +173,7 @@ def test_a_vm_whose_restore_fails_is_not_used_unrestored(vm, command, words):
     env = vm.env(restore_when="always", restore_command=command, command_timeout=0.5, give_up_seconds=2)
     with pytest.raises(NoDesktops, match=words):
         outcomes(env, vm.task, 2)
-    assert vm.count("/setup") == 1
+    assert vm.count("/setup") == 0
 
 
 def test_when_no_vm_is_left_the_run_checkpoints_stops_and_can_resume(vm, tmp_path):
@@ -211,63 +211,6 @@ def test_a_task_that_cannot_be_scored_is_set_aside_and_the_rest_train(vm, tmp_pa
     summary = read(tmp_path / "summary.json")
     assert summary["faults"]["score"] == 6 and summary["trained_tasks"]["press-2"]["episodes"] == 20
     assert "press-1 keeps failing" in caplog.text
-
-
-def leak_after_first_success(vm, restored=None):
-    """Like a Windows setting: once it is flipped, it stays flipped."""
-    flipped = []
-
-    def evaluate(real):
-        if restored and restored.exists():
-            restored.unlink()
-            flipped.clear()
-        reply = real()
-        flipped.extend([1] * int(reply[1]["score"]))
-        return PAID if flipped else reply
-
-    vm.scorer["/evaluate"] = evaluate
-
-
-def test_a_task_that_starts_paying_for_nothing_is_caught_before_it_pays(vm, caplog):
-    leak_after_first_success(vm)
-    assert outcomes(vm.env(leak_check_every=8), vm.task, 3) == [1, "leak", "skipped"]
-    assert "press-3 pays for doing nothing" in caplog.text
-
-
-def test_a_leak_can_be_only_warned_of(vm, caplog):
-    leak_after_first_success(vm)
-    assert outcomes(vm.env(leak_check_every=8, on_leak="warn"), vm.task, 3) == [1, 1, 1]
-    assert caplog.text.count("pays for doing nothing") == 1
-
-
-def test_a_leak_is_cured_by_the_restore_command(vm, tmp_path):
-    leak_after_first_success(vm, tmp_path / "restored")
-    env = vm.env(leak_check_every=8, restore_command=f"touch {tmp_path / 'restored'}")
-    assert outcomes(env, vm.task, 7) == [1] * 7
-    controls = [more["score"] for event, more in vm.events if event == "score"].count(0)
-    assert controls == 1 + 2 * 6  # once it has leaked, every success is followed by a check
-
-
-def test_a_task_that_does_not_leak_costs_few_controls(vm):
-    assert outcomes(vm.env(leak_check_every=8), vm.task, 12) == [1] * 12
-    assert vm.count("/evaluate") == 12 + 4
-
-
-def test_an_episode_that_is_paid_for_doing_nothing_is_no_reward(vm):
-    async def go():
-        async with Pool(vm.env()) as pool:
-            await play(pool, vm.task, "nonsense", "DONE()")
-
-    vm.scorer["/evaluate"] = PAID
-    with pytest.raises(Fault, match="leak"):
-        asyncio.run(go())
-
-
-def test_a_run_whose_only_task_leaks_stops_and_says_why(vm, tmp_path):
-    vm.scorer["/evaluate"] = PAID
-    with pytest.raises(UserError, match=r"No task is left(.|\n)*pays for doing nothing"):
-        run(tmp_path, *SMALL, vm.override, "env.task_ids=[press-3]", "env.leak_check_every=8")
-    assert numbers(tmp_path)[0]["train/success"] is None
 
 
 def test_one_machine_has_one_lease_under_any_of_its_names():

@@ -15,8 +15,9 @@ from hypothesis import given
 from test_actions import typeable
 
 from waa_rl.actions import types as a
+from waa_rl.actions.held import Held
 from waa_rl.actions.keys import KEY_NAMES
-from waa_rl.envs.waa.commands import command
+from waa_rl.envs.waa.commands import KEYBOARD, command, park_command, release_command
 
 SIZE = 800, 600
 SHIFT, CONTROL, ALT = 1, 4, 8
@@ -59,6 +60,39 @@ def test_clicks(window):
     assert mouse(window(a.Click(40, 50))) == [("down", 1, 40, 50), ("up", 1, 40, 50)]
     assert mouse(window(a.RightClick(41, 51))) == [("down", 3, 41, 51), ("up", 3, 41, 51)]
     assert [event[0] for event in mouse(window(a.DoubleClick(300, 52)))] == ["down", "up", "double", "up"]
+
+
+def in_turn(*actions):
+    """One command that performs them all."""
+    held, commands = Held(), []
+    for action in actions:
+        commands.append(command(action, SIZE, SIZE, held))
+        held = held.after(action)
+    return "\n".join(commands)
+
+
+def test_a_move_and_the_middle_and_triple_clicks(window):
+    reply = window(in_turn(a.MiddleClick(42, 52), a.TripleClick(300, 90), a.Move(70, 80)))
+    assert [event[1:] for event in mouse(reply) if event[0] == "up"] == [(2, 42, 52), *[(1, 300, 90)] * 3]
+    assert reply["pointer"] == [70, 80]
+
+
+def test_keys_and_the_button_stay_down_between_commands_until_released(window):
+    keys = ("ctrl", "shift")
+    window(a.KeyDown(keys))
+    reply = window(in_turn(a.MouseDown(100, 120), a.Move(300, 120), a.KeyUp(("ctrl",)), a.MouseUp(300, 320)))
+    assert mouse(reply) == [("down", 1, 100, 120), ("up", 1, 300, 320)]
+    states = [event["state"] & (CONTROL | SHIFT) for event in reply["events"] if event["kind"] in ("down", "up")]
+    assert states == [CONTROL | SHIFT, SHIFT]
+    assert len({tuple(event["at"]) for event in reply["events"] if event["kind"] == "drag"}) > 6
+    for release in (release_command(Held(keys, (9, 9))), park_command((9, 9))):
+        reply = window("\n".join([in_turn(a.KeyDown(keys), a.MouseDown(9, 9)), release, in_turn(a.Key(("f5",)))]))
+        assert (reply["error"], reply["events"][-1]["key"], reply["events"][-1]["state"]) == (None, "F5", 0)
+
+
+def test_a_wait_lasts_its_time(window):
+    source = command(a.Wait(1.25), SIZE, SIZE)
+    assert window(f"import time; t = time.monotonic()\n{source}\nassert time.monotonic() - t >= 1.25")["error"] is None
 
 
 def test_a_drag_moves_with_the_button_held(window):
@@ -141,10 +175,10 @@ def test_pyautogui_knows_every_key_that_we_accept(window):
 @given(text=typeable)
 def test_model_text_only_ever_enters_a_command_as_a_literal(text):
     source = command(a.Type(text), SIZE, SIZE)
-    calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    calls = [node for node in ast.walk(ast.parse(source.replace(KEYBOARD, "", 1))) if isinstance(node, ast.Call)]
     names = [ast.unparse(call.func) for call in calls]
     waiting = {"range", "pyperclip.paste", "time.sleep", "RuntimeError"}
-    assert source.isascii() and set(names) <= {"pyautogui.write", "pyperclip.copy", "pyautogui.hotkey", *waiting}
+    assert source.isascii() and set(names) <= {"keyboard.write", "pyperclip.copy", "keyboard.hotkey", *waiting}
     assert (
         "".join(call.args[0].value for call, name in zip(calls, names, strict=True) if name[-4:] in ("rite", "copy"))
         == text

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import yaml
 from common import lines
+from random_models import save_random
 from sshd import needs_sshd, sshd
 from support import ROOT, SHORT, cli, read, run, wait_for
 
@@ -112,6 +113,21 @@ def test_a_dry_run_shows_the_task_and_calls_nothing(tmp_path, monkeypatch, capsy
     assert task["secrets"]["HF_TOKEN"] is None and not holds_secret(tmp_path)
 
 
+def test_sky_is_given_no_link_and_no_ignore_file(tmp_path):
+    model, blobs = tmp_path / "snapshot", tmp_path / "blobs"
+    save_random("qwen3_vl", blobs)
+    (model / "plain").mkdir(parents=True)
+    (model / ".gitignore").write_text("*.safetensors\n")
+    for path in blobs.iterdir():
+        (model / path.name).symlink_to(f"../blobs/{path.name}")
+    mounts = sky_task(tmp_path / "run", f"policy.model={model}")["file_mounts"]
+    found = {place.rpartition("policy.model/")[2]: source for place, source in mounts.items() if "inputs/" in place}
+    assert found == {path.name: str(path) for path in (*blobs.iterdir(), model / "plain")}
+    (model / "lost").symlink_to("nowhere")
+    with pytest.raises(UserError, match="lost: it is a link to nothing"):
+        sky_task(tmp_path / "run", f"policy.model={model}")
+
+
 @pytest.mark.skipif(not SKY_PYTHON.exists(), reason="set SKY_PYTHON (see docs/development.md)")
 def test_every_profile_makes_a_task_that_skypilots_schema_accepts(tmp_path):
     tasks = [sky_task(tmp_path / path.stem, f"hardware={path.stem}") for path in (ROOT / "conf/hardware").iterdir()]
@@ -150,6 +166,7 @@ if sys.argv[1] == "launch":
     job.mkdir(parents=True, exist_ok=True)
     for place, source in task["file_mounts"].items():
         if isinstance(source, str):
+            pathlib.Path(place.replace("~", str(home))).parent.mkdir(parents=True, exist_ok=True)
             (shutil.copytree if os.path.isdir(source) else shutil.copy)(source, place.replace("~", str(home)))
     given = {{name: os.environ[name] for name in [*task["secrets"], "PATH", "WAA_RL_CACHE", "OMP_NUM_THREADS"]}}
     script = task["run"].replace("/waa_rl_results", bucket)

@@ -10,10 +10,11 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 from support import SHORT, config_of, read, run
 
+from waa_rl.actions import types as a
 from waa_rl.errors import UserError
 from waa_rl.launch.sweep_job import note_job
 from waa_rl.tracking.episodes import read_records
-from waa_rl.tracking.run_directory import RunDirectory
+from waa_rl.tracking.run import Run
 
 HOSTILE = "</script><img src=x onerror='document.title=1'><!-- {{ 7*7 }} &amp; \u2028 <b>é"
 
@@ -94,7 +95,7 @@ def test_hostile_text_stays_text_in_the_report_of_a_live_and_troubled_run(browse
     }
     (folder / "summary.json").write_text(json.dumps(read(folder / "summary.json") | trouble))
     settings = (folder / "config.yaml").read_bytes()
-    with RunDirectory(folder, config_of(*SHORT, "trainer.steps=3")):
+    with Run(folder, config_of(*SHORT, "trainer.steps=3")):
         run(folder, "mode=report")
     show(browser, folder)
     assert browser.title == "run · waa_rl" and not browser.find_elements("css selector", "img, b")
@@ -102,6 +103,19 @@ def test_hostile_text_stays_text_in_the_report_of_a_live_and_troubled_run(browse
     assert all(words in texts(browser, "#findings")[0] for words in ("92% of groups were flat", "24% of attempts"))
     Select(browser.find_element("id", "axis")).select_by_visible_text("VM-hours")
     assert plotted(browser)[0]["x"] == [0, 1.5] and (folder / "config.yaml").read_bytes() == settings
+
+
+def test_every_action_of_a_sequence_is_drawn_and_named(browser, trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    parts = a.KeyDown(("ctrl",)), a.TripleClick(20, 30), a.Move(40, 50), a.Wait(2.5), a.Done(HOSTILE)
+    acted = {"action": a.to_record(a.Sequence(parts))}
+    edit(folder / "episodes/000001_train.jsonl", lambda r: r | {"turns": [turn | acted for turn in r["turns"]]})
+    run(folder, "mode=report")
+    show(browser, folder)
+    rings = browser.find_elements("css selector", ".episode:first-child circle")
+    assert [int(ring.get_dom_attribute("cx")) for ring in rings] == [20, 20, 20, 40]
+    label = browser.find_element("css selector", ".episode .label").get_property("textContent")
+    assert label == f"key down ctrl, triple click, move, wait 2.5 s, done {HOSTILE}"
 
 
 def test_a_sweep_shows_the_spread_over_seeds(browser, trained, tmp_path):

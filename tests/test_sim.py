@@ -2,15 +2,14 @@ import asyncio
 from typing import get_args
 
 import pytest
-from fake_vm import BUILDER
+from fake_vm import play
 from sim_expert import expert_steps
 
 from waa_rl.actions import types as a
 from waa_rl.algo.state_keys import state_keys
-from waa_rl.envs.session import Session
+from waa_rl.envs.pool import Pool
 from waa_rl.envs.sim.env import SimEnv, sim_task
 from waa_rl.envs.sim.families import FAMILIES
-from waa_rl.episode import Reply
 
 
 def reward_of(env, task, actions):
@@ -41,9 +40,9 @@ def test_the_expert_wins_and_each_of_its_actions_is_needed(family, env, layouts)
             assert reward_of(env, task, actions[:skipped] + actions[skipped + 1 :]) == 0
 
 
-def test_the_families_need_every_action_between_them():
+def test_the_families_need_every_basic_action_between_them():
     used = {type(action) for family in FAMILIES for action in expert(SimEnv(), sim_task(family, 0))}
-    assert used == set(get_args(a.Action))
+    assert used == set(get_args(a.Action)) - {*a.EXTRA_ACTIONS, a.Sequence}
 
 
 def test_layouts_are_seeded_and_held_out_ones_never_come_up_in_training():
@@ -64,13 +63,7 @@ def test_state_keys_follow_the_embedded_desktops_state(family):
 
 
 def test_an_invalid_turn_is_counted_changes_nothing_and_does_not_end_the_episode():
-    async def play():
-        session = Session(SimEnv().desktops()[0], sim_task("open_app", 0), BUILDER, max_steps=2)
-        await session.start()
-        assert await session.advance(Reply("I am DONE, I think")) is None
-        return await session.advance(Reply(""))
-
-    episode = asyncio.run(play())
+    episode = asyncio.run(play(Pool(SimEnv()), sim_task("open_app", 0), "I am DONE, I think", ""))
     assert (episode.ending, episode.reward) == ("max_steps", 0)
     assert [turn.action for turn in episode.turns] == [None, None]
     assert episode.turns[0].observation.digest == episode.turns[1].observation.digest

@@ -3,7 +3,8 @@ from sim_expert import expert_steps
 from support import SHORT, config_of, numbers, read, run
 
 from waa_rl.actions import Click, Done, Type
-from waa_rl.backends.standalone.lessons import Lessons
+from waa_rl.data.demonstrations import read_demonstrations
+from waa_rl.data.examples import examples_of
 from waa_rl.envs import TaskSet
 from waa_rl.envs.sim.env import sim_task
 from waa_rl.errors import UserError
@@ -26,6 +27,10 @@ def demo_folder(folder, text=DEMO, encoding="utf-8"):
     (folder / "first/shots/one two.png").write_bytes(expert_steps(sim_task("press", 0))[0][0].png)
     (folder / "first/demo.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     return "mode=sft", f"sft.data={folder}"
+
+
+def demonstrations(*settings):
+    return read_demonstrations("sft.data", config_of(*settings).sft.data, TaskSet([], []))
 
 
 def test_an_adapter_learns_from_the_expert_and_rl_continues_from_it(tmp_path):
@@ -59,7 +64,7 @@ def test_only_successful_training_episodes_are_imitated(tmp_path):
     records = list(read_records(tmp_path / "rl/episodes"))
     wins = [record for record in records if record["reward"] == 1 and record["split"] == "train"]
     settings = "mode=sft", f"sft.data={tmp_path / 'rl'}"
-    stored = Lessons(config_of(*settings), TaskSet([], []), None).stored
+    stored = examples_of(demonstrations(*settings))
     assert 0 < len(wins) < len(records)
     assert len(stored) == sum(turn["action"] is not None for record in wins for turn in record["turns"])
     run(tmp_path / "sft", *settings, "trainer.steps=1", "trainer.eval_episodes=0")
@@ -68,9 +73,12 @@ def test_only_successful_training_episodes_are_imitated(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_folder_made_by_hand_is_read(tmp_path, encoding):
-    stored = Lessons(config_of(*demo_folder(tmp_path, encoding=encoding)), TaskSet([], []), None).stored
-    assert [example.action for example in stored] == [Click(12, 38), Type("héllo"), Done()]
-    assert (stored[2].instruction, stored[2].past) == ("Open Mail, écrivez", (Click(12, 38), Type("héllo")))
+    (episode,) = demonstrations(*demo_folder(tmp_path, encoding=encoding))
+    assert [turn.action for turn in episode.turns] == [Click(12, 38), Type("héllo"), Done()]
+    assert (episode.task.instruction, {turn.actor for turn in episode.turns}) == (
+        "Open Mail, écrivez",
+        {"demonstration"},
+    )
 
 
 def test_demonstrations_train_for_a_vm_without_contacting_one(tmp_path):
@@ -91,7 +99,7 @@ def test_demonstrations_train_for_a_vm_without_contacting_one(tmp_path):
 )
 def test_a_mistake_in_a_demonstration_names_its_place(tmp_path, old, new, words):
     with pytest.raises(UserError, match=words):
-        Lessons(config_of(*demo_folder(tmp_path, DEMO.replace(old, new))), TaskSet([], []), None)
+        demonstrations(*demo_folder(tmp_path, DEMO.replace(old, new)))
 
 
 def test_an_env_without_an_expert_says_what_to_use(tmp_path):

@@ -12,7 +12,8 @@ from slurm import slurm
 from support import ROOT, SHORT, config_of, numbers, read, run, wait_for
 
 from waa_rl import modes
-from waa_rl.launch.sweep_job import run_job
+from waa_rl.errors import UserError
+from waa_rl.launch.sweep_job import remember_visible_gpus, run_job
 
 
 def command(folder, *overrides):
@@ -49,6 +50,27 @@ def test_a_job_returns_held_out_success_whether_it_runs_or_is_skipped(tmp_path):
     assert found == [read(tmp_path / "summary.json")["eval_after"]] * 2 and found[0] > 0
     run_job(config_of(*SHORT, "trainer.steps=3"), tmp_path, tmp_path, modes.run)
     assert read(tmp_path / "summary.json")["steps"] == 3
+
+
+def test_local_jobs_take_only_the_gpus_that_the_user_may(tmp_path, monkeypatch):
+    def seen(visible, *overrides):
+        monkeypatch.setattr(os, "environ", os.environ | {"CUDA_VISIBLE_DEVICES": visible})
+        remember_visible_gpus()
+        os.environ.update(SUBMITIT_EXECUTOR="local", CUDA_VISIBLE_DEVICES="0,1,2,3")  # as submitit starts a job
+        config = config_of("hardware=g5_12xlarge", *overrides)
+
+        def second(*_):
+            return os.environ["CUDA_VISIBLE_DEVICES"]
+
+        def first(*_):
+            return second(), None if overrides else run_job(config, tmp_path, tmp_path, second)
+
+        return run_job(config, tmp_path, tmp_path, first)
+
+    assert seen("5,GPU-ab") == ("5", "GPU-ab")
+    assert seen("4,5,6,7,8", "backend=verl") == ("4,5,6,7", None)
+    with pytest.raises(UserError, match="CUDA_VISIBLE_DEVICES=6 leaves 1 GPU"):
+        seen("6", "backend=verl")
 
 
 def test_rl_continues_from_the_supervised_job(tmp_path):

@@ -29,8 +29,8 @@ def test_the_objective_by_hand():
 @pytest.mark.parametrize("tokens", [1, 2048])
 def test_the_gradient_is_the_token_mean_whatever_the_micro_batch(tmp_path, tokens):
     settings = f"hardware.micro_batch_tokens={tokens}", "trainer.max_grad_norm=1e9", "policy.temperature=1.5"
-    with trainer_for(tmp_path, *settings) as trainer:
-        turns = asyncio.run(trainer.daemon.training_group(0)).turns
+    with trainer_for(tmp_path, *settings) as (trainer, group):
+        turns = group.turns
         advantages = [(-1.0, 0.0, 2.0)[number % 3] for number in range(len(turns))]
         assert len({(turn.observation.digest, turn.reply.token_ids) for turn in turns}) < len(turns)
         policy, total = trainer.policy, sum(len(turn.reply.token_ids) for turn in turns)
@@ -39,7 +39,7 @@ def test_the_gradient_is_the_token_mean_whatever_the_micro_batch(tmp_path, token
             (-advantage * logprobs.sum() / total).backward()
         wanted = torch.cat([weight.grad.flatten() for weight in policy.trainable().values()]).norm().item()
         policy.model.zero_grad()
-        assert trainer.update(turns, advantages)["train/grad_norm"] == pytest.approx(wanted, rel=1e-3)
+        assert asyncio.run(trainer.update(turns, advantages))["train/grad_norm"] == pytest.approx(wanted, rel=1e-3)
 
 
 @pytest.mark.parametrize("algo", ["gigpo", "grpo"])
@@ -134,12 +134,13 @@ def test_eval_reports_each_task_with_an_interval(tmp_path):
 
 
 def test_an_update_moves_smolvlm_the_way_the_advantages_point(tmp_path):
-    with trainer_for(
-        tmp_path, "policy=smolvlm", "algo.group_size=2", "env.max_steps=1", "policy.max_new_tokens=8"
-    ) as trainer:
-        turns = asyncio.run(trainer.daemon.training_group(0)).turns
+    with trainer_for(tmp_path, "policy=smolvlm", "algo.group_size=2", "env.max_steps=1", "policy.max_new_tokens=8") as (
+        trainer,
+        group,
+    ):
+        turns = group.turns
         assert turns[0].reply.token_ids != turns[1].reply.token_ids
-        row = trainer.update(turns, [1.0, -1.0])
+        row = asyncio.run(trainer.update(turns, [1.0, -1.0]))
         with torch.no_grad():
             queries = [Query(turn.prompt, turn.observation) for turn in turns]
             after = trainer.policy.logprobs(queries, [turn.reply.token_ids for turn in turns], 1.0).sum(1)

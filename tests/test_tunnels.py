@@ -29,7 +29,7 @@ def tunnels(host):
 
 class Cutting(Trainer):
     def metrics(self, groups):
-        return super().metrics(groups) | {"cut": self.host.cut() if self.state.step == 1 else 0}
+        return super().metrics(groups) | {"cut": self.host.cut() if self.policy.version == 1 else 0}
 
 
 def test_training_goes_on_when_the_tunnels_are_cut(host, tmp_path, caplog):

@@ -15,11 +15,12 @@ class Frozen(Trainer):
 
 
 class Drifting(Trainer):
-    """Its weights go on changing after the last checkpoint."""
+    """Its weights go on changing after a checkpoint."""
 
-    async def run(self):
-        await super().run()
-        next(iter(self.policy.trainable().values())).data.add_(1)
+    def save(self, folder):
+        super().save(folder)
+        if self.policy.version == 2:
+            next(iter(self.policy.trainable().values())).data.add_(1)
 
 
 def phases(folder):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 from dataclasses import asdict
@@ -10,6 +11,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import test_other_trainers as others
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -18,7 +20,7 @@ from support import ROOT, config_of, read
 from verl_support import PYTHON, needs_verl
 
 from waa_rl.actions import Done
-from waa_rl.actions.prompt import Prompt
+from waa_rl.actions.prompt import Prompt, Step
 from waa_rl.algo import Rows
 from waa_rl.backends.verl.overrides import ACTOR
 from waa_rl.backends.verl.plan import Places, plan
@@ -57,8 +59,17 @@ def test_every_profile_and_algorithm_passes_verls_validation(tmp_path):
     questions = {" ".join(case): ["validate", overrides_of(*case)] for case in cases}
     broken = ["validate", [*overrides_of(), f"{ACTOR}.ppo_mini_batch_size=99"]]
 
-    answers = ask(tmp_path, questions | {"broken": broken, "sampling": ["sampling"]})
+    stated = {
+        "language_model": ["language_model"],
+        "connector": ["model.visual.merger"],
+        "tower_model": ["model.visual."],
+    }
+    vllm = {"limits": ["reply_limits", overrides_of("hardware=g5_xlarge")], "tower": ["tower_prefixes", stated]}
 
+    answers = ask(tmp_path, questions | {"broken": broken, "sampling": ["sampling"]} | vllm)
+
+    assert answers.pop("limits") == [config_of("hardware=g5_xlarge").policy.max_new_tokens] * 2
+    assert answers.pop("tower") == stated | {"connector": ["visual.merger"], "tower_model": ["visual."]}
     assert "ppo_mini_batch_size" in answers.pop("broken")["error"]
     sampling = answers.pop("sampling")
     assert sampling["server"] == ["max_tokens", None]  # its own limit, and then all that it is sent
@@ -108,10 +119,12 @@ def test_the_same_episodes_get_the_same_advantages_on_both_backends(tmp_path):
 
 
 def test_tiny_with_an_adapter_gives_the_same_logits_in_both_interpreters(tmp_path):
-    config = config_of("policy.lora_rank=4")
+    config = config_of("policy.lora_rank=4", "policy.prompt=native", "policy.screenshots=3")
     policy, model = load_policy(config, tmp_path), str(tmp_path / "base_model")
-    observation = expert_steps(sim_task("press", 1))[0][0]
-    query = Query(policy.builder.build("Type <image>, <|image_pad|> and ${x}", [], observation.size), observation)
+    first, second, last = (expert_steps(sim_task("press", number))[0][0] for number in range(3))
+    earlier = Observation(first.image.resize((96, 64))), second
+    past = [Step(None, screen.size, reply="<|image_pad|>") for screen in earlier]
+    query = Query(policy.builder.build("Type <image>, <|image_pad|> and ${x}", past, last.size), last, earlier)
     inputs = policy.runner.encode(query)
     with torch.no_grad():
         before = policy.model(**inputs).logits
@@ -119,7 +132,9 @@ def test_tiny_with_an_adapter_gives_the_same_logits_in_both_interpreters(tmp_pat
             weight.normal_(0, 0.05)
         wanted = policy.model(**inputs).logits
     policy.model.save_pretrained(tmp_path / "ours", save_embedding_layers=False)
-    query.prompt.picture(observation.image).save(tmp_path / "picture.png")
+    pictures = [str(tmp_path / f"{number}.png") for number in range(3)]
+    for picture, path in zip(query.pictures, pictures, strict=True):
+        picture.image().save(path)
 
     def variant(name, rename=lambda key: key, **settings):
         folder = shutil.copytree(tmp_path / "ours", tmp_path / name)
@@ -129,7 +144,7 @@ def test_tiny_with_an_adapter_gives_the_same_logits_in_both_interpreters(tmp_pat
         return ["normalise", as_values(config), model, str(folder), str(tmp_path / f"{name} plain")]
 
     awkward = {"task_type": None, "target_modules": ".*language_model.*_proj", "exclude_modules": ["visual"]}
-    files = [str(tmp_path / name) for name in ("awkward plain", "picture.png", "logits")]
+    files = [str(tmp_path / "awkward plain"), os.pathsep.join(pictures), str(tmp_path / "logits")]
     answers = ask(
         tmp_path,
         {
@@ -147,3 +162,44 @@ def test_tiny_with_an_adapter_gives_the_same_logits_in_both_interpreters(tmp_pat
     assert (wanted - before).abs().max() > 0.1
     torch.testing.assert_close(load_file(tmp_path / "logits")["logits"], wanted, atol=1e-4, rtol=0)
     assert "does not fit" in answers["other rank"]["error"] and "vLLM would ignore" in answers["vision"]["error"]
+
+
+def test_other_trainers_files_give_the_same_logits_in_the_engine_or_are_refused(tmp_path):
+    original = others.trained(tmp_path)  # in a folder as transformers 5 writes it, which 4.57 misreads
+    policy = others.load(tmp_path)
+    query, settings = others.queries_for(policy)[0], as_values(config_of("policy.pixel_multiple=28"))
+    query.prompt.picture(query.observation.image).save(tmp_path / "picture.png")
+    others.rewrite(tmp_path / "adapter" / others.ADAPTER, others.OLD)
+    others.edit(tmp_path / "adapter/adapter_config.json", target_modules=r"^(model).*_proj$")
+
+    def copy(kind, name, change):
+        change(folder := shutil.copytree(tmp_path / kind, tmp_path / str(len(questions))))
+        if kind == "model":
+            questions[name] = ["prepare", settings, str(folder), f"{folder} view"]
+        else:
+            questions[name] = ["normalise", settings, f"{tmp_path}/0 view", str(folder), f"{folder} plain"]
+
+    questions, rest = {}, [asdict(query.prompt), str(tmp_path / "picture.png")]
+    copy("model", "new", lambda _: None)
+    copy("model", "old", others.as_in_early_2025)
+    copy("adapter", "adapter", lambda _: None)
+    for number in (0, 1):
+        files = f"{tmp_path}/{number} view", f"{tmp_path}/2 plain"
+        questions[f"logits {number}"] = ["logits", *files, *rest, f"{tmp_path}/logits {number}"]
+    copy("model", "tied", others.tied_as_qwens_3b)
+    loaded = list(questions)
+    for words, spoil in (others.SPOILT_MODELS | {"a head of its own": others.own_head_marked_as_tied}).items():
+        copy("model", words, spoil)
+    for words in (r"lora_alpha 0.*Set lora_alpha", r"vit\.safetensors.*Merge", "tokens that.*<pointer>", "ZeRO-3"):
+        copy("adapter", words, others.SPOILT_ADAPTERS[words])
+    half = others.weights_become(lambda weights: {n: w for n, w in weights.items() if "layers.1" not in n})
+    copy("adapter", r"layers\.1.*no weights", half)
+
+    answers = ask(tmp_path, questions)
+
+    assert not [answer for name in loaded if "error" in str(answer := answers.pop(name))]
+    wanted = original(**policy.runner.encode(query)).logits
+    for number in (0, 1):
+        torch.testing.assert_close(load_file(tmp_path / f"logits {number}")["logits"], wanted, atol=2e-4, rtol=0)
+    for words, answer in answers.items():
+        assert re.search(f"UserError.*{words}", answer["error"])

@@ -23,14 +23,19 @@ from waa_rl.config import memory
 from waa_rl.config.parse import as_values
 from waa_rl.config.shipped import presets
 from waa_rl.errors import UserError
-from waa_rl.tracking.run_directory import RunDirectory
+from waa_rl.modes.fit import with_fitting_prompt
+from waa_rl.tracking.run import Run
 
 VERL, G5 = "backend=verl", "hardware=g5_xlarge"
 PLACES = Places(Path("/a run"), Path("/work dir"), Path("/own/python"), "owner/model")
 
 
+def fitted(*overrides):
+    return with_fitting_prompt(config_of(*overrides), [override.partition("=")[0] for override in overrides])
+
+
 def planned(*overrides):
-    return {path.name: text for path, text in plan(config_of(VERL, *overrides), PLACES).items()}
+    return {path.name: text for path, text in plan(fitted(VERL, *overrides), PLACES).items()}
 
 
 def parsed(text):
@@ -51,9 +56,12 @@ def test_the_settings_reach_verl():
 
 def test_the_prompt_budget_follows_the_screenshot():
     def budget(*overrides):
-        return parsed(planned(G5, *overrides)["overrides.txt"])["data.max_prompt_length"]
+        settings = G5, "hardware.check_memory=false", "policy.prompt=plain", *overrides
+        return parsed(planned(*settings)["overrides.txt"])["data.max_prompt_length"]
 
-    assert budget() - budget("policy.max_pixels=501760") == 640
+    half = "policy.max_pixels=658560"
+    assert budget() - budget(half) == 840
+    assert budget("policy.prompt=native") - budget("policy.prompt=native", half) == 5 * 840
     assert (
         budget("env=sim", "env.width=560", "env.height=280") - budget("env=sim", "env.width=280", "env.height=280")
         == 100
@@ -85,8 +93,12 @@ def test_user_text_stays_text_in_the_spec():
         (["backend.ranks=2"], "only backend=verl"),
         ([VERL, "mode=sft"], "mode=sft"),
         ([VERL, "policy=smolvlm"], "Qwen-VL"),
+        ([VERL, "hardware=a100", "policy=qwen3_5_4b"], "no Qwen3.5"),
+        ([VERL, "hardware=a100", "policy=ui_venus_2_9b"], "no Qwen3.5"),
         ([VERL, "policy.lora_rank=600"], "512"),
         ([VERL, "hardware.feature_cache_mb=1"], "hardware.feature_cache_mb=1"),
+        ([VERL, "hardware=g5_2xlarge", "hardware.feature_cache_mb=256"], "hardware.feature_cache_mb=256"),
+        ([VERL, "hardware.prefix_cache_mb=1"], "hardware.prefix_cache_mb=1"),
         ([VERL, G5, "hardware.dtype=float32"], "bfloat16"),
         ([VERL, G5, "backend.ranks=2"], "1 GPU"),
         ([VERL, "backend.sharing=sleep"], "no GPU"),
@@ -164,7 +176,7 @@ def test_the_script_works_by_itself_and_adds_only_our_package(tmp_path):
 def test_a_crash_gives_its_code_and_cause_and_leaves_no_process(tmp_path, ending, code, cause):
     (tmp_path / "verl").mkdir()
     (tmp_path / "verl/launch.sh").write_text(f"set -m; sleep 600 & echo $! > {tmp_path}/child; {ending}")
-    directory = RunDirectory(tmp_path, config_of(VERL))
+    directory = Run(tmp_path, config_of(VERL))
     directory.write_summary(status="running")
     with pytest.raises(UserError, match=f"exit code {code}: .*{cause}") as raised:
         asyncio.run(launch(directory))
@@ -179,7 +191,7 @@ def test_a_crash_gives_its_code_and_cause_and_leaves_no_process(tmp_path, ending
 @pytest.mark.parametrize("hardware", presets("hardware"))
 def test_every_profile_fits_by_default(tmp_path, hardware, backend):
     run(tmp_path, f"hardware={hardware}", f"backend={backend}", "dry_run=true")
-    assert memory.estimate(config_of(f"hardware={hardware}", f"backend={backend}")).fits
+    assert memory.estimate(fitted(f"hardware={hardware}", f"backend={backend}")).fits
     assert "estimated" in (tmp_path / "plan.txt").read_text()
 
 
@@ -214,6 +226,6 @@ def test_what_cannot_fit_is_refused_with_a_setting_that_does(tmp_path, overrides
         run(tmp_path, "dry_run=true", *overrides)
     advice = str(raised.value).partition("It would fit with ")[2].partition(". To try")[0].split()
     changed = dict(override.split("=") for override in [*overrides, *advice])
-    assert memory.estimate(config_of(*map("=".join, changed.items()))).fits
+    assert memory.estimate(fitted(*map("=".join, changed.items()))).fits
     run(tmp_path, "dry_run=true", "hardware.check_memory=false", *overrides)
     assert (tmp_path / "plan.txt").exists()

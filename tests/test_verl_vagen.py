@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
@@ -13,14 +14,12 @@ import torch
 from common import lines
 from safetensors.torch import load_file
 from support import ROOT, command, config_of, read, run, wait_for
+from test_native_training import NATIVE, queries_of
 from verl_support import PYTHON, alive, loopback_only, needs_vagen
 
-from waa_rl.actions.prompt import Prompt
 from waa_rl.envs.addresses import vms_override
-from waa_rl.episode import Observation
 from waa_rl.policy.load import load_policy
-from waa_rl.policy.runner import Query
-from waa_rl.tracking.episodes import read_records, screen_path
+from waa_rl.tracking.episodes import read_records
 
 pytestmark = needs_vagen
 SMALL = ("trainer.tasks_per_step=4", "trainer.eval_episodes=12", "trainer.save_every=1", "trainer.keep_checkpoints=9")
@@ -53,13 +52,13 @@ def weights(folder, step):
     return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
 
 
-def standalone_gradient_norm(folder, step, scratch):
+def standalone_gradient_norm(folder, step, scratch, *settings):
     """Of the recorded episodes of `step`, by the standalone backend's model and loss."""
-    policy = load_policy(config_of(f"policy.lora_checkpoint='{folder}/checkpoints/step_{step - 1}'"), scratch)
+    adapter = f"policy.lora_checkpoint='{folder}/checkpoints/step_{step - 1}'"
+    policy = load_policy(config_of(adapter, *settings), scratch)
     records = [r for r in read_records(folder / "episodes") if (r["step"], r["split"]) == (step, "train")]
     turns = [turn for record in records for turn in record.get("turns", ())]
-    screens = [Observation(screen_path(folder / "episodes", turn["screen"]).read_bytes()) for turn in turns]
-    queries = [Query(Prompt("", t["prompt"], screen.size), screen) for t, screen in zip(turns, screens, strict=True)]
+    queries = [query for r in records if "turns" in r for query in queries_of(r, folder, policy.builder)]
     logprobs = policy.logprobs(queries, [turn["token_ids"] for turn in turns], policy.settings.temperature)
     advantages = torch.tensor([turn["advantage"] for turn in turns])
     (-(logprobs.sum(1) * advantages).sum() / sum(len(turn["token_ids"]) for turn in turns)).backward()
@@ -98,6 +97,15 @@ def test_grpo_on_two_ranks_has_the_standalone_gradient_and_faults_stay_out_of_it
     records = [record for record in read_records(folder / "episodes") if "turns" in record]
     (lone,) = (record for record in records if (record["step"], record["group"]) == (1, 0))
     assert lone["desktop"] == "mine" and not any(turn["advantage"] for turn in lone["turns"])
+
+
+def test_a_native_prompt_with_three_screens_has_the_standalone_gradient(inside, tmp_path):
+    folder, settings = tmp_path / "run", ("record.groups_per_step=null", "trainer.eval_episodes=0", "trainer.steps=2")
+    train(inside, folder, *SMALL, *NATIVE, *settings)
+    row, records = lines(folder / "metrics.jsonl")[1], read_records(folder / "episodes")
+    assert max(turn["prompt"].count("<screenshot>") for record in records for turn in record["turns"]) == 3
+    assert row["train/logprob_gap"] < 1e-3
+    assert 0 < row["train/grad_norm"] == pytest.approx(standalone_gradient_norm(folder, 2, tmp_path, *NATIVE), rel=1e-3)
 
 
 def test_ctrl_c_saves_and_leaves_nothing_and_the_resumed_run_is_the_same_run(inside, tmp_path):
@@ -155,6 +163,22 @@ def test_miniwob_trains_in_real_browsers_and_leaves_none(inside, tmp_path):
     assert all(0 < row["train/success"] < 1 and row["train/logprob_gap"] < 1e-3 for row in rows)
     assert {record["task"]["instruction"] for record in read_records(folder / "episodes")} == {"Click the button."}
     wait_for(lambda: _browsers() <= before, seconds=30)
+
+
+def test_linux_trains_in_sandboxes_and_leaves_none(inside, tmp_path):
+    tasks = "env=linux", "env.task_ids=[files-open-folder]", "env.max_steps=2", "env.desktops=2"
+    sizes = "trainer.steps=1", "trainer.tasks_per_step=2", "algo.group_size=2", "trainer.eval_episodes=2"
+    started = set()
+    with running([*inside, *command(tmp_path, "backend=verl", *tasks, *sizes)]) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                started |= {p for p in psutil.Process(process.pid).children(recursive=True) if p.name() == "thunar"}
+            time.sleep(0.5)
+        assert process.returncode == 0, process.stdout.read()
+    (row,) = lines(tmp_path / "metrics.jsonl")
+    assert (row["train/episodes"], row["train/faults"]) == (4, 0) and row["train/logprob_gap"] < 1e-3
+    assert {record["desktop"] for record in read_records(tmp_path / "episodes")} == {"linux-0", "linux-1"}
+    assert started and not alive(started)
 
 
 def _browsers():

@@ -8,15 +8,15 @@ from typing import ClassVar
 
 import pytest
 from common import lines, serving
-from fake_vm import BUILDER
+from fake_vm import BUILDER, Says
 from sim_expert import expert_steps
 from support import read, run
 
 from waa_rl.backends.standalone import RolloutDaemon, Trainer
-from waa_rl.envs.meter import Meter
 from waa_rl.envs.pool import Pool
+from waa_rl.envs.pool.meter import Meter
 from waa_rl.envs.sim.env import SimEnv, sim_task
-from waa_rl.episode import Reply
+from waa_rl.rollout.play import play
 from waa_rl.tracking.episodes import read_records
 
 OVER_HTTP = (
@@ -42,17 +42,17 @@ class Lingering(Trainer):
     passes: ClassVar[list] = []
 
     def loss(self, batch):
-        self.passes.append(self.state.step)
+        self.passes.append(self.policy.version)
         return super().loss(batch)
 
-    def update(self, turns, advantages):
+    async def update(self, turns, advantages):
         ended = 0
-        while self.state.step == 0 and ended < 16:
+        while self.policy.version == 0 and ended < 16:
             assert len(self.passes) < 5000, "the episodes made no progress during the update"
-            super().update(turns, [0.0] * len(turns))
+            await super().update(turns, [0.0] * len(turns))
             while Announcing.finished.acquire(blocking=False):
                 ended += 1
-        return super().update(turns, advantages)
+        return await super().update(turns, advantages)
 
 
 def test_episodes_go_on_during_an_update_within_the_bound_and_none_is_wasted(tmp_path):
@@ -91,15 +91,8 @@ def test_the_meter_splits_work_between_readings(monkeypatch):
 
 
 def played(texts, task):
-    async def play():
-        async with Pool(SimEnv(stuck_after=3, max_steps=len(texts))).lease(task) as slot:
-            session = slot.session(task, BUILDER)
-            await session.start()
-            for text in texts:
-                if episode := await session.advance(Reply(text)):
-                    return episode.ending, len(episode.turns), episode.reward
-
-    return asyncio.run(play())
+    episode = asyncio.run(play(Says(*texts), task, Pool(SimEnv(stuck_after=3, max_steps=len(texts)))))
+    return episode.ending, len(episode.turns), episode.reward
 
 
 @pytest.mark.parametrize(

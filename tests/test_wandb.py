@@ -11,6 +11,7 @@ from common import lines
 from support import ROOT, SHORT, cli, config_of, numbers, read, started, wait_for
 
 from waa_rl.config.parse import as_values
+from waa_rl.launch.bundle import stage
 from waa_rl.tracking.secrets import without_secrets
 from waa_rl.tracking.wandb_dashboard import SECTIONS
 from waa_rl.tracking.wandb_log import choose_mode
@@ -24,6 +25,19 @@ def test_wandb_never_waits_for_a_login(tmp_path, monkeypatch):
     assert choose_mode("auto") == "online"
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert (choose_mode("auto"), choose_mode("disabled")) == ("offline", "disabled")
+
+
+def test_a_login_to_ones_own_server_is_found_and_goes_with_a_remote_job(tmp_path, monkeypatch):
+    for name in ("WANDB_MODE", "WANDB_BASE_URL"):  # nothing here starts wandb
+        monkeypatch.delenv(name)
+    for name, value in {"NETRC": tmp_path / "netrc", "WANDB_CONFIG_DIR": tmp_path, "WANDB_ENTITY": "team"}.items():
+        monkeypatch.setenv(name, str(value))
+    (tmp_path / "netrc").write_text("machine 127.0.0.1:9 login user password secret\n")
+    assert choose_mode("auto") == "offline"
+    (tmp_path / "settings").write_text("[default]\nbase_url = http://127.0.0.1:9\n")
+    assert choose_mode("auto") == "online"
+    wanted = {"WANDB_BASE_URL": "http://127.0.0.1:9", "WANDB_ENTITY": "team", "WANDB_API_KEY": "secret"}
+    assert stage(config_of("launch=sky"), tmp_path).variables.items() >= wanted.items()
 
 
 def test_secrets_are_kept_out_of_the_config():

@@ -193,6 +193,12 @@ def test_busy(scorer, guest):
     assert scorer.http.get("/probe").json()["busy"] is False
 
 
+def test_it_runs_where_it_lies_beside_our_own_http_module():
+    assert SCORER.with_name("http.py").is_file()
+    done = subprocess.run([sys.executable, SCORER, "--help"], capture_output=True, text=True, env=child_environment())
+    assert done.returncode == 0 and "--guest" in done.stdout, done.stderr
+
+
 def test_a_set_up_is_scored_once_and_only_as_its_own_task(scorer):
     scorer.setup(TASK)
     assert scorer.evaluate({**TASK, "id": "other"}).status_code == 409

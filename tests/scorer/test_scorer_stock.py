@@ -224,6 +224,8 @@ def test_cleanup(find, guest, scorer):
         assert scorer.log().count("sleep 5\n") - before == sleeps
     guest.overrides["/setup/close_all"] = guest_error("stuck")
     assert "close_all" in error_of(scorer.setup(task, cleanup=True), 422)
+    guest.overrides = {"/setup/clear_task_files": "Failed to remove (['Fun']) from 'Downloads'."}
+    assert "Failed to remove (['Fun'])" in error_of(scorer.setup(task, cleanup=True), 422)
 
 
 @pytest.mark.parametrize(

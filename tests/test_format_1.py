@@ -1,0 +1,102 @@
+"""What the release of format 1 stored and documented still works. That commit itself writes the runs, from git."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+from common import MAIN
+from fake_vm import FakeVm
+from manual import block, write_examples
+from support import ROOT, SHORT, cli, numbers, read, run
+from test_split import SWAP, move, settings, write_tasks
+
+from waa_rl.tracking.episodes import read_records
+
+COMMIT = "58c85a8"
+COMMON = "trainer.save_every=3", "trainer.eval_every=3", "trainer.eval_episodes=9"
+CURRICULUM = "curriculum.focus=true", "curriculum.replay=true", "curriculum.demonstrations=expert"
+COMMANDS = {
+    "rl": (*COMMON, *CURRICULUM, "env.layouts=2", "algo.group_size=4", "algo.kl_coef=0.01", "record.groups_per_step=8"),
+    "sft": (*COMMON, "mode=sft", "sft.full=true", "trainer.lr=1e-3"),
+}
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone that has commit {COMMIT}")
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
+def write(release, folder, *overrides):
+    command = [sys.executable, "main.py", f"hydra.run.dir={folder}", *overrides]
+    done = subprocess.run(command, cwd=release, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "split" not in read(next(folder.glob("checkpoints/*/waa_rl.json"))), "today's code wrote it"
+
+
+def stopped_at_3(whole, folder):
+    """As a kill before the checkpoint of step 6 would have left it."""
+    shutil.copytree(whole, folder)
+    shutil.rmtree(folder / "checkpoints/step_6")
+    return folder
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_its_runs_resume_as_it_would_have_gone_on_and_report_evaluate_and_teach(release, tmp_path, kind):
+    old, command = tmp_path / "old", (*COMMANDS[kind], "trainer.steps=6")
+    write(release, old, *command)
+    done = cli(resumed := stopped_at_3(old, tmp_path / "resumed"), *command)
+    assert done.returncode == 0 and "step_3" in done.stdout, done.stderr
+    assert numbers(resumed) == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in numbers(old)]
+    assert read(resumed / "summary.json") == read(old / "summary.json")
+
+    (old / "report.html").unlink()
+    run(old, "mode=report")
+    assert "Held-out" in (old / "report.html").read_text()
+
+    weights = f"policy.lora_checkpoint={old}" if kind == "rl" else f"policy.model={old}"
+    assert run(tmp_path / "eval", "mode=eval", weights, COMMON[2]) == read(old / "summary.json")["eval_after"]
+
+    if kind == "rl":
+        turns = [turn for record in read_records(old / "episodes") for turn in record["turns"]]
+        assert {turn["actor"] for turn in turns} == {"policy", "demonstration"}
+        assert any(turn["action"] is None for turn in turns), "so the formula for the penalty was not tested"
+        run(tmp_path / "taught", "mode=sft", f"sft.data={old}", "trainer.steps=1", "trainer.eval_episodes=0")
+        assert numbers(tmp_path / "taught")[0]["train/grad_norm"] > 0
+
+
+def test_its_run_on_a_vm_resumes_but_not_after_tasks_have_moved(release, tmp_path):
+    with FakeVm() as vm:
+        write_tasks(vm, tmp_path)
+        write(release, tmp_path / "run", *settings(vm, tmp_path))
+        move(tmp_path, *SWAP)
+        assert "Trained on, and now held out: press-1" in cli(tmp_path / "run", "trainer.steps=2").stderr
+        move(tmp_path, *(pair[::-1] for pair in SWAP))
+        done = cli(tmp_path / "run", "trainer.steps=2")
+    assert done.returncode == 0, done.stderr
+    assert [row["train/episodes"] for row in numbers(tmp_path / "run")] == [2, 2]
+
+
+def test_the_examples_of_its_manual_run_unchanged(release, tmp_path):
+    page = release / "docs/extending.md"
+    write_examples(tmp_path, page)
+    lamps = block(page, "sh").split()[1:]
+    classes = "backend.trainer_cls=my_classes.PositiveOnly", "backend.daemon_cls=my_classes.EasyFirst"
+    assert " ".join(classes) in page.read_text()
+    for name, words in (("lamps", lamps), ("classes", classes)):
+        command = [*MAIN, *words, *SHORT, "record.groups_per_step=null", f"hydra.run.dir={name}"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert all(row["train/grad_norm"] > 0 for row in numbers(tmp_path / name))
+    assert read(tmp_path / "lamps/summary.json")["trained_tasks"].keys() == {"lamps"}
+    assert read(tmp_path / "classes/summary.json")["trained_tasks"].keys() == {"open_app"}
+    assert numbers(tmp_path / "classes")[0]["train/longest_episode"] > 0
