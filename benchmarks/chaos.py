@@ -13,7 +13,7 @@ from typing import Any
 
 from common import MAIN, lines, serving
 
-from waa_rl.actions.types import from_record
+from waa_rl.actions.types import from_record, parts_of
 from waa_rl.envs.sim.env import Screen
 from waa_rl.envs.sim.families import problem
 from waa_rl.tracking.episodes import read_records
@@ -25,7 +25,7 @@ def true_reward(record: dict[str, Any]) -> float:
     """The recorded actions, replayed with no server in between."""
     family, layout = record["task"]["id"].split("-")
     screen = Screen(problem(family, int(layout)), (128, 128))
-    actions = [from_record(turn["action"]) for turn in record["turns"] if turn["action"]]
+    actions = [part for turn in record["turns"] if turn["action"] for part in parts_of(from_record(turn["action"]))]
     final = actions.pop() if record["ending"] in ("done", "fail") else None
     for action in actions:
         screen.apply(action)

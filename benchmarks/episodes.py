@@ -11,10 +11,10 @@ from statistics import median
 
 from waa_rl.tracking.report.compare import variants
 from waa_rl.tracking.report.page import runs_in
-from waa_rl.tracking.report.runs import Run
+from waa_rl.tracking.report.runs import StoredRun
 
 
-def episodes_until(run: Run, mark: float) -> float:
+def episodes_until(run: StoredRun, mark: float) -> float:
     return next((row["episodes"] for row in run.having("eval/success") if row["eval/success"] >= mark), math.inf)
 
 

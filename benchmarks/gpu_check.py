@@ -3,26 +3,42 @@
 python benchmarks/gpu_check.py          on CUDA; needs 8 GB of disk for a moment
 python benchmarks/gpu_check.py --toy    the same code on a CPU, at toy size
 
-Each step is a group of 8 rollouts of 3 turns, with no two screens alike and every reply of the longest length.
+It times decoding with and without a CUDA graph, and then trains. Each step has 8 turns with the longest prompt and
+reply that the profile allows, and no two screens alike. It prints as it goes, and gives up after 8 minutes.
 """
 
 import argparse
 import gc
+import math
 import resource
+import signal
 import sys
 import tempfile
+import time
+from dataclasses import replace
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import huggingface_hub.constants
 import torch
 import transformers
 from common import config_of
-from scripted import GROUP, product_steps, script, seconds
+from scripted import GROUP, Script, fixed_length_policy, history_script, product_steps, seconds
 
+from waa_rl.actions import Click
 from waa_rl.config import memory
 from waa_rl.config.schema import Config
+from waa_rl.episode import Query
+from waa_rl.policy.fast.graphs import CudaRecorder
+from waa_rl.policy.fast.runner import FastRunner
+from waa_rl.policy.policy import Policy
 from waa_rl.policy.tiny.model import new_processor, token_settings
+from waa_rl.tracking.run_directory import Metrics
 
+_SCREEN, _SCREEN_MIDDLE = (1920, 1080), (960, 540)
+_TIMED_TOKENS = 128
+_MOST_SECONDS = 450  # leaves half a minute for imports and for deleting the model
 _TOY = (
     "policy.dimensions={parameters:2e5,layers:2,hidden:64,intermediate:128,kv_width:32,vocabulary:512}",
     *("policy.max_pixels=50176", "policy.max_new_tokens=16", "hardware.gpus=0", "hardware.host_gib=null"),
@@ -66,16 +82,45 @@ def save_random_model(config: Config, folder: Path) -> int:
     return int(model.num_parameters())
 
 
+def longest_turns(config: Config, tokens: int) -> Script:
+    """One turn for each rollout, with all of its screens. A byte is a token here, so the instruction fills it up."""
+    builder, turns = config.policy.prompt_builder(), (GROUP,) * config.policy.prompt_builder().most_screens
+    bare = builder.build("", [Click(*_SCREEN_MIDDLE)] * (len(turns) - 1), _SCREEN)
+    pictures = sum(map(math.prod, bare.image_sizes)) // config.policy.pixel_multiple**2
+    instruction = "x" * max(1, tokens - pictures - len(bare.transcript()))
+    return [rollout[-1:] for rollout in history_script(builder, _SCREEN, turns, instruction)]
+
+
+def time_decoding(policy: Policy, query: Query) -> None:
+    assert isinstance(policy.runner, FastRunner)
+    graphs, settings = policy.runner.graphs, policy.settings
+
+    def timed(tokens: int) -> float:
+        policy.settings, started = replace(settings, max_new_tokens=tokens), time.perf_counter()
+        policy.sample([query], [(0,)], 1.0)  # which ends by waiting for the device
+        return time.perf_counter() - started
+
+    print(f"a prompt of {policy.runner.prompt_length(query):,} tokens, read for the first time: {timed(1):.2f} s")
+    chosen, graphs.record = graphs.record, None
+    timed(2)
+    short = timed(1)
+    print(f"decoding: {1000 * (timed(1 + _TIMED_TOKENS) - short) / _TIMED_TOKENS:.1f} ms a token")
+    if policy.base.device.type == "cuda":
+        graphs.record = CudaRecorder()
+        timed(2)
+        each = 1000 * (timed(1 + _TIMED_TOKENS) - short) / _TIMED_TOKENS
+        print(f"with a CUDA graph, its capture included: {f'{each:.1f} ms a token' if graphs.record else 'failed'}")
+    policy.settings, graphs.record = settings, chosen
+
+
 def check(folder: Path, toy: bool, overrides: list[str]) -> None:
-    model = f"policy.model={folder / 'model'}"
-    settings = "env=sim", "env.width=1920", "env.height=1080", "trainer.steps=3", "wandb.mode=disabled"
-    real = config_of("hardware=g5_xlarge", *(_TOY if toy else ()), *overrides)
-    # A byte is a token here, so the instruction stands in for all the text of a real prompt at its longest.
-    bytewise = "policy.describe_actions=false", "policy.history=0"
-    config = config_of("hardware=g5_xlarge", *settings, *bytewise, model, *(_TOY if toy else ()), *overrides)
-    text = 100 if toy else memory.prompt_tokens(real) - real.policy.max_pixels // real.policy.pixel_multiple**2
-    shown = script(config.policy.prompt_builder(), (1920, 1080), (GROUP,) * 3, "x" * text)
-    parameters, need = save_random_model(config, folder / "model"), memory.estimate(real)
+    settings = "env=sim", f"env.width={_SCREEN[0]}", f"env.height={_SCREEN[1]}", "trainer.steps=2"
+    bytewise = "policy.describe_actions=false", "policy.history=0", f"policy.model={folder / 'model'}"
+    chosen = *(_TOY if toy else ()), *overrides
+    real = config_of("hardware=g5_xlarge", *chosen)
+    config = config_of("hardware=g5_xlarge", "wandb.mode=disabled", *settings, *bytewise, *chosen)
+    shown, need = longest_turns(config, 0 if toy else memory.prompt_tokens(real)), memory.estimate(real)
+    print(f"{save_random_model(config, folder / 'model') / 1e6:,.1f}M parameters")
     if not toy:
         gc.collect()
         torch.cuda.empty_cache()
@@ -83,16 +128,26 @@ def check(folder: Path, toy: bool, overrides: list[str]) -> None:
         card, cap = torch.cuda.get_device_properties(0), (config.hardware.gpu_gib or 0) - 1  # the context's GiB
         torch.cuda.set_per_process_memory_fraction(min(1.0, cap * memory.GIB / card.total_memory))
         print(f"{card.name}, with torch held to {cap:g} GiB")
-    print(
-        f"{parameters / 1e6:,.1f}M parameters; {3 * GROUP} turns a step, of {config.policy.max_new_tokens} new tokens"
-    )
-    for row in product_steps(config, folder / "run", shown):
+
+    def report(row: Metrics) -> None:
         parts = f"{row['time/rollout']:.1f} s sampling, log-probability gap {row['train/logprob_gap']:.4f}"
         print(f"step {row['step']}: {seconds(row):.1f} s ({parts})")
-    if not toy:
-        used, held = (peak() / memory.GIB for peak in (torch.cuda.max_memory_allocated, torch.cuda.max_memory_reserved))
-        print(f"GPU peak: {used:.1f} GiB allocated, {held:.1f} reserved; estimate {need.gpu:.1f} with the context")
-    print(f"host peak: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB; estimate {need.host:.1f}")
+        if not toy:
+            used, held = torch.cuda.max_memory_allocated() / memory.GIB, torch.cuda.max_memory_reserved() / memory.GIB
+            print(
+                f"  GPU peak: {used:.1f} GiB allocated, {held:.1f} reserved; estimate {need.gpu:.1f} with the context"
+            )
+        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(f"  host peak: {host:.1f} GiB; estimate {need.host:.1f}")
+
+    policy = fixed_length_policy(config, folder / "run")
+    time_decoding(policy, shown[0][0])
+    print(f"training on {GROUP} turns a step, each with {config.policy.max_new_tokens} new tokens")
+    product_steps(config, folder / "run", shown, policy, report)
+
+
+def _give_up(*_: object) -> None:
+    raise SystemExit(f"Stopped after {_MOST_SECONDS} s. The figures above hold.")
 
 
 if __name__ == "__main__":
@@ -102,5 +157,9 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if not (arguments.toy or torch.cuda.is_available()):
         print("torch finds no CUDA GPU, so this runs on the CPU at toy size.", file=sys.stderr)
+    cast(TextIOWrapper, sys.stdout).reconfigure(line_buffering=True)
+    huggingface_hub.constants.HF_HUB_OFFLINE = True  # on some CPUs, importing bitsandbytes asks the hub for a kernel
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(_MOST_SECONDS)
     with tempfile.TemporaryDirectory() as scratch:
         check(Path(scratch), arguments.toy or not torch.cuda.is_available(), arguments.overrides)

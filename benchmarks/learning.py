@@ -19,10 +19,16 @@ from common import MAIN, lines
 from matplotlib.figure import Figure
 
 
+def _cpu_seconds() -> float:
+    """Of the child processes that have ended. Unlike wall time, it holds on a shared machine."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def run(folder: Path, cache: Path, *overrides: str) -> dict[str, Any]:
-    """The run's summary, with its wall seconds and the peak resident memory of all its processes together."""
+    """The run's summary, with the CPU seconds and the peak resident memory of all its processes together."""
     command = [*MAIN, f"hydra.run.dir={folder}", "wandb.mode=offline", *overrides]
-    started, peak = time.monotonic(), 0
+    started, peak = _cpu_seconds(), 0
     with psutil.Popen(command, env=os.environ | {"WAA_RL_CACHE": str(cache)}, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
@@ -31,7 +37,7 @@ def run(folder: Path, cache: Path, *overrides: str) -> dict[str, Any]:
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed")
     summary: dict[str, Any] = json.loads((folder / "summary.json").read_text())
-    return summary | {"seconds": time.monotonic() - started, "gb": peak / 1e9}
+    return summary | {"seconds": _cpu_seconds() - started, "gb": peak / 1e9}
 
 
 def curve(folder: Path, before: float) -> list[tuple[int, float]]:
@@ -63,7 +69,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     arguments = parser.parse_args()
     curves, blanked = {}, []
-    print("| Seed | Before | After | Gain | Blanked | Seconds | Peak GB |\n|---|---|---|---|---|---|---|")
+    print("| Seed | Before | After | Gain | Blanked | CPU seconds | Peak GB |\n|---|---|---|---|---|---|---|")
     for seed in arguments.seeds:
         with tempfile.TemporaryDirectory() as scratch:
             folder, cache = Path(scratch, "run"), Path(scratch, "cache")

@@ -17,13 +17,16 @@ from statistics import fmean
 
 from waa_rl import modes
 from waa_rl.actions import Click
-from waa_rl.algo.schedule import evaluation_variant
+from waa_rl.agents import Context, PromptedAgent
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
 from waa_rl.envs.pool import Pool
-from waa_rl.episode import Reply, Task
+from waa_rl.episode import Query, Reply
 from waa_rl.files import read_json
-from waa_rl.tracking.run_directory import finished_summary, read_config
+from waa_rl.rollout.play import play
+from waa_rl.rollout.schedule import evaluation_variant
+from waa_rl.tracking.run_directory import read_config
+from waa_rl.tracking.stored_settings import finished_summary
 
 Rates = dict[str, float]
 
@@ -36,22 +39,24 @@ def rates_in(run: Path) -> Rates:
     return {name: task["success"] for name, task in read_json(run / "eval.json")["tasks"].items()}
 
 
+class RandomClicks(PromptedAgent):
+    """It writes in the policy's dialect, and so reaches the points that the policy can."""
+
+    def __init__(self, config: Config, seed: int) -> None:
+        super().__init__(config.policy.prompt_builder())
+        self._dice = random.Random(seed)
+
+    async def reply(self, query: Query, context: Context) -> Reply:
+        size = context.observation.size
+        return Reply(self.builder.render(Click(*map(self._dice.randrange, size)), size))
+
+
 async def random_clicks(config: Config) -> Rates:
-    builder, tasks = config.policy.prompt_builder(), (await config.env.tasks()).held_out
-
-    async def play(task: Task, dice: random.Random) -> tuple[str, bool]:
-        async with pool.lease(task) as slot:
-            session = slot.session(task, builder)
-            await session.start()
-            while True:
-                size = session.observation.size
-                if episode := await session.advance(Reply(builder.render(Click(*map(dice.randrange, size)), size))):
-                    return task.id, episode.success
-
+    tasks = (await config.env.tasks()).held_out
     async with Pool(config.env) as pool:
         layouts = [evaluation_variant(config.env, tasks, index) for index in range(config.trainer.eval_episodes)]
-        played = await asyncio.gather(*(play(task, random.Random(index)) for index, task in enumerate(layouts)))
-    return {task.id: fmean(won for name, won in played if name == task.id) for task in tasks}
+        played = await asyncio.gather(*(play(RandomClicks(config, n), task, pool) for n, task in enumerate(layouts)))
+    return {task.id: fmean(episode.success for episode in played if episode.task.id == task.id) for task in tasks}
 
 
 def blanked(run: Path, folder: Path) -> Rates:

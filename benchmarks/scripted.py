@@ -4,23 +4,29 @@ An untrained model writes no valid action, so on a live desktop every turn would
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from waa_rl.actions import Click
 from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.backends.standalone import RolloutDaemon, Trainer
+from waa_rl.backends.standalone.loop import train
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.sim.env import Screen
 from waa_rl.envs.sim.families import problem
-from waa_rl.episode import Episode, Task, Turn
+from waa_rl.episode import Episode, Seed, Task, Turn
+from waa_rl.policy.agent import LocalAgent
+from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.load import load_policy
-from waa_rl.policy.policy import Policy, Seed
+from waa_rl.policy.policy import Policy
 from waa_rl.policy.runner import Query
-from waa_rl.tracking.run_directory import Metrics, RunDirectory
+from waa_rl.rollout.curriculum import Curriculum
+from waa_rl.tracking.run import Run
+from waa_rl.tracking.run_directory import Metrics, read_metrics
+from waa_rl.tracking.successes import SuccessStore
 
 GROUP = 8
 INSTRUCTION = "Open Mail, press Send, answer Yes"
@@ -41,19 +47,38 @@ def script(
     return [[states[turn, member % count] for turn, count in enumerate(branches)] for member in range(GROUP)]
 
 
+def history_script(
+    builder: PromptBuilder, size: tuple[int, int], branches: Sequence[int], instruction: str = INSTRUCTION
+) -> Script:
+    """As `script`, for prompts with earlier screens: each turn's prompt continues its own rollout's last."""
+    rollouts = []
+    for member in range(GROUP):
+        states = [member % count for count in branches]
+        screens = [Screen(problem("confirm", t * GROUP + state), size).observe() for t, state in enumerate(states)]
+        clicks = [Click((1 + state) * size[0] // 10, size[1] // 2) for state in states[1:]]
+        prompts = [builder.build(instruction, clicks[:turn], size) for turn in range(len(states))]
+        rollouts.append(
+            [Query(one, screens[t], tuple(screens[t + 1 - len(one.image_sizes) : t])) for t, one in enumerate(prompts)]
+        )
+    return rollouts
+
+
 def reward(member: int) -> float:
     """Half succeed, so every row has an advantage and none is skipped."""
     return float(member % 2)
 
 
 class _Daemon(RolloutDaemon):
-    shown: Script
+    def __init__(self, config: Config, agent: LocalAgent, folder: Path, shown: Script) -> None:
+        tasks, pool = TaskSet([Task("confirm", INSTRUCTION)], []), Pool(config.env)
+        super().__init__(config, tasks, pool, agent, Curriculum(config, pool, SuccessStore(folder, 0), {}))
+        self._sample, self._shown = agent.sample, shown
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:
         member, turns = seed[-2], list[Turn]()
-        for query in self.shown[member]:
-            reply = await self.sampler.sample(query, (*seed, len(turns)), temperature)
-            turns.append(Turn(query.observation, query.prompt, reply, Click(0, 0)))
+        for query in self._shown[member]:
+            reply = await self._sample(query, (*seed, len(turns)), temperature)
+            turns.append(Turn(query.observation, query.prompt, reply, Click(0, 0), earlier=query.earlier))
         return Episode(task, tuple(turns), reward(member), "max_steps")
 
 
@@ -63,15 +88,25 @@ def fixed_length_policy(config: Config, folder: Path) -> Policy:
     return policy
 
 
-def product_steps(config: Config, folder: Path, shown: Script) -> list[Metrics]:
-    """The metrics of `trainer.steps` steps of one group. Each begins with an empty feature cache."""
+def product_steps(
+    config: Config, folder: Path, shown: Script, policy: Policy | None = None, each: Callable[[Metrics], object] = id
+) -> list[Metrics]:
+    """The metrics of `trainer.steps` steps of one group, also given to `each` at once. A step's caches begin empty."""
+
+    class Reporting(Run):
+        def end_step(self, more: Metrics | None = None) -> Metrics:
+            row = super().end_step(more)
+            if self.step:
+                each(row)
+            return row
+
     config = replace(config, trainer=replace(config.trainer, tasks_per_step=1, eval_episodes=0, max_staleness=0))
-    with RunDirectory(folder, config) as directory:
-        policy = fixed_length_policy(config, folder)
-        daemon = _Daemon(config, TaskSet([Task("confirm", INSTRUCTION)], []), Pool(config.env), policy)
-        daemon.shown = shown
-        asyncio.run(Trainer(daemon, policy, directory, None).run())
-        rows = directory.metrics()
+    with Reporting(folder, config) as run:
+        executor = ModelExecutor(inline=config.env.instant)
+        agent = LocalAgent(policy or fixed_length_policy(config, folder), executor, run.record_prompt)
+        daemon = _Daemon(config, agent, folder, shown)
+        asyncio.run(train(run, daemon, Trainer(config, agent), daemon))
+    rows = read_metrics(folder)
     assert all(row["train/grad_norm"] and row["train/truncated"] == 1 for row in rows), rows
     return rows
 

@@ -2,6 +2,7 @@
 
 pip install -e '.[benchmarks]'
 python benchmarks/step_speed.py --json
+python benchmarks/step_speed.py --only product plain_loop
 
 All three get SmolVLM-256M in float32, the same threads, LoRA, prompts and screenshots, and 18 tokens a reply.
 Each starts from a newly loaded model, and is timed from its first sample to the end of its optimiser step.
@@ -12,23 +13,50 @@ import json
 import os
 import tempfile
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from common import config_of
-from scripted import GROUP, Script, fixed_length_policy, product_steps, reward, script, seconds
+from scripted import GROUP, Script, fixed_length_policy, history_script, product_steps, reward, script, seconds
 
 from waa_rl.config.schema import Config
+from waa_rl.policy.fast.runner import FastRunner
 from waa_rl.policy.policy import Policy
 
 SCREEN = 1280, 720
 REPLY = 18
+RATIOS = {
+    "vs_plain_loop": ("plain_loop", "product"),
+    "vs_trl": ("trl", "product_single_turn"),
+    "vs_plain_loop_no_two_alike": ("plain_loop", "product_no_two_alike"),
+    "vs_plain_loop_native": ("plain_loop_native", "product_native"),
+}
 
 
 def product(config: Config, folder: Path, shown: Script) -> float:
     return seconds(product_steps(config, folder, shown)[0])
+
+
+def product_on_mkl(config: Config, folder: Path, shown: Script) -> float:
+    with patch("waa_rl.policy.fast.runner.use_onednn"):
+        return product(config, folder, shown)
+
+
+def reading(config: Config, folder: Path, shown: Script) -> float:
+    """Only the language model's passes over one rollout's prompts, turn by turn. It is all that kept prefixes save."""
+    policy, times = fixed_length_policy(replace(config, policy=replace(config.policy, max_new_tokens=1)), folder), []
+    assert isinstance(policy.runner, FastRunner)
+    for _ in range(4):  # the first also encodes the screens
+        policy.runner._prefixes.forget()
+        started = time.monotonic()
+        for query in shown[0]:
+            policy.sample([query], [(0,)], 1.0)
+        times.append(time.monotonic() - started)
+    return min(times)
 
 
 def stock_policy(config: Config, folder: Path) -> Policy:
@@ -104,31 +132,41 @@ def trl_step(config: Config, folder: Path, shown: Script) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--json", action="store_true", help="end with one line of JSON")
+    parser.add_argument("--only", nargs="+", metavar="ROW", help="time only the rows of these names")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     arguments = parser.parse_args()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     settings = f"policy.max_new_tokens={REPLY}", f"hardware.threads={arguments.threads}", "wandb.mode=disabled"
-    config = config_of("policy=smolvlm", "algo=grpo", "trainer.steps=1", *settings)
-    builder = config.policy.prompt_builder()
+    configured = partial(config_of, "policy=smolvlm", "algo=grpo", "trainer.steps=1", *settings)
+    plain, native = configured("policy.prompt=plain"), configured("policy.screenshots=3")
+    forgetful = configured("policy.screenshots=3", "hardware.prefix_cache_mb=0")
+    builder = plain.policy.prompt_builder()
     alike, unlike, single = (script(builder, SCREEN, branches) for branches in ((1, 3, 4), (GROUP,) * 3, (1,)))
+    history = history_script(native.policy.prompt_builder(), SCREEN, (1, 2, 4))
+    rows = {
+        "product_single_turn": (product, plain, single),
+        "trl": (trl_step, plain, single),
+        "product": (product, plain, alike),
+        "plain_loop": (plain_loop, plain, alike),  # it caches nothing, so its time holds for any screens
+        "product_no_onednn": (product_on_mkl, plain, alike),
+        "product_no_two_alike": (product, plain, unlike),
+        "product_native": (product, native, history),
+        "product_native_no_prefixes": (product, forgetful, history),
+        "reading_native": (reading, native, history),
+        "reading_native_no_prefixes": (reading, forgetful, history),
+        "plain_loop_native": (plain_loop, native, history),
+    }
+    if unknown := set(arguments.only or ()) - set(rows):
+        parser.error(f"There is no row {unknown.pop()}. Choose from {', '.join(rows)}.")
     with tempfile.TemporaryDirectory() as scratch:  # untimed, or whoever went first would pay for starting torch
-        product(config, Path(scratch), single)
+        product(plain, Path(scratch), single)
     times = {}
-    for name, measure, shown in (
-        ("product_single_turn", product, single),
-        ("trl", trl_step, single),
-        ("product", product, alike),
-        ("plain_loop", plain_loop, alike),  # it caches nothing, so its time holds for any screens
-        ("product_no_two_alike", product, unlike),
-    ):
+    for name in arguments.only or rows:
+        measure, config, shown = rows[name]
         with tempfile.TemporaryDirectory() as scratch:
             times[name] = measure(config, Path(scratch), shown)
-        print(f"{name:<22} {times[name]:7.1f} s", flush=True)
-    ratios = {
-        "vs_plain_loop": times["plain_loop"] / times["product"],
-        "vs_trl": times["trl"] / times["product_single_turn"],
-        "vs_plain_loop_no_two_alike": times["plain_loop"] / times["product_no_two_alike"],
-    }
+        print(f"{name:<28} {times[name]:7.1f} s", flush=True)
+    ratios = {name: times[peer] / times[ours] for name, (peer, ours) in RATIOS.items() if {peer, ours} <= set(times)}
     if arguments.json:
         print(json.dumps(ratios | {"threads": arguments.threads, "seconds": times}))
     else:
