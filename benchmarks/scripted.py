@@ -23,7 +23,7 @@ from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.load import load_policy
 from waa_rl.policy.policy import Policy
 from waa_rl.policy.runner import Query
-from waa_rl.rollout.curriculum import Curriculum
+from waa_rl.rollout.curriculum import Curriculum, Demonstrations
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import Metrics, read_metrics
 from waa_rl.tracking.successes import SuccessStore
@@ -71,7 +71,9 @@ def reward(member: int) -> float:
 class _Daemon(RolloutDaemon):
     def __init__(self, config: Config, agent: LocalAgent, folder: Path, shown: Script) -> None:
         tasks, pool = TaskSet([Task("confirm", INSTRUCTION)], []), Pool(config.env)
-        super().__init__(config, tasks, pool, agent, Curriculum(config, pool, SuccessStore(folder, 0), {}))
+        super().__init__(
+            config, tasks, pool, agent, Curriculum(config, pool, SuccessStore(folder, 0), Demonstrations())
+        )
         self._sample, self._shown = agent.sample, shown
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:

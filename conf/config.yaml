@@ -15,6 +15,9 @@ defaults:
   - override hydra/help: waa_rl
   - override hydra/job_logging: none
 
+sft:
+  validation: 0.05
+
 hydra:
   callbacks:
     sweep:

@@ -43,8 +43,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(body)
         self.server.times.append(time.monotonic())
-        self.server.keys.add(self.headers["Authorization"])
-        answer = self.server.answer(body) if self.path == "/v1/chat/completions" else (404, {"detail": "Not Found"})
+        self.server.keys.add(self.headers["Authorization"] or self.headers["X-Api-Key"])
+        answer = self.server.answer(body) if self.path == self.server.route else (404, {"detail": "Not Found"})
         if answer:
             with suppress(ConnectionError):
                 self._send(*answer)
@@ -52,7 +52,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, status, content, headers=None):
         data = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
-        for name, value in {"Content-Length": len(data), **(headers or {})}.items():
+        kind = "text/html" if isinstance(content, bytes) else "application/json"
+        for name, value in {"Content-Length": len(data), "Content-Type": kind, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)
@@ -65,6 +66,7 @@ class ChatServer(ThreadingHTTPServer):
     """`answer` takes a request's body. It gives a status, a body and perhaps headers, or None to hang up."""
 
     request_queue_size = 64
+    route = "/v1/chat/completions"
 
     def __init__(self, answer=lambda body: says("done()"), models=("mine",)):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 from common import lines
-from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 from support import SHORT, config_of, read, run
@@ -17,19 +16,6 @@ from waa_rl.tracking.episodes import read_records
 from waa_rl.tracking.run import Run
 
 HOSTILE = "</script><img src=x onerror='document.title=1'><!-- {{ 7*7 }} &amp; \u2028 <b>é"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("install chromium and chromium-driver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--disable-component-update"
-    for argument in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1400,1400", *offline):
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 @pytest.fixture(scope="module")

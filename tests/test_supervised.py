@@ -3,7 +3,7 @@ from sim_expert import expert_steps
 from support import SHORT, config_of, numbers, read, run
 
 from waa_rl.actions import Click, Done, Type
-from waa_rl.data.demonstrations import read_demonstrations
+from waa_rl.data.demonstrations import Dataset
 from waa_rl.data.examples import examples_of
 from waa_rl.envs import TaskSet
 from waa_rl.envs.sim.env import sim_task
@@ -30,7 +30,8 @@ def demo_folder(folder, text=DEMO, encoding="utf-8"):
 
 
 def demonstrations(*settings):
-    return read_demonstrations("sft.data", config_of(*settings).sft.data, TaskSet([], []))
+    config = config_of(*settings)
+    return Dataset("sft.data", config.sft.data, config, TaskSet([], []))
 
 
 def test_an_adapter_learns_from_the_expert_and_rl_continues_from_it(tmp_path):

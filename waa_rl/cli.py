@@ -29,7 +29,6 @@ from waa_rl.launch.sweep_job import finished_job, note_job, run_job
 from waa_rl.modes.checks import check
 from waa_rl.modes.own_prompt import check_screenshots, with_trained_prompt
 from waa_rl.signals import interruptible
-from waa_rl.tracking.checkpoint_files import checkpoints
 from waa_rl.tracking.console import log_to_console, say
 from waa_rl.tracking.stored_settings import resumes, with_stored
 
@@ -64,7 +63,7 @@ def _told_how_to_resume(config: Config, folder: Path) -> Iterator[None]:
         yield
     except BaseException as error:
         if (
-            checkpoints(folder)
+            resumes(folder, {"mode": config.mode})
             and config.launch.name == "local"
             and (not named or isinstance(error, KeyboardInterrupt))
         ):

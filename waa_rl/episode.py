@@ -61,6 +61,10 @@ class Label(NamedTuple):
     box: Box
 
 
+def digest_of(image: Image.Image) -> str:
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+
+
 class Observation:
     """A screenshot, with the places on it that change without the state changing.
 
@@ -75,7 +79,7 @@ class Observation:
         self.volatile = tuple(volatile)
         image = self.image  # decodes fully, so a cut PNG raises OSError here
         self.size = image.size
-        self.digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+        self.digest = digest_of(image)
         if image.width * image.height > LARGEST_KEPT_DECODED:
             self._picture = self.png
 
@@ -159,13 +163,15 @@ class Turn:
     action: Action | None
     """None for an invalid turn, which leaves the desktop untouched."""
     problem: str = ""
-    """Why the turn is invalid."""
+    """Why the turn is invalid or, if it has an action, why it must not be imitated."""
     actor: str = POLICY
-    """Who acted: `policy`, `expert`, or `demonstration` where a file does not say."""
+    """Who acted: `policy`, `expert`, `person`, `claude`, `openai`, or `demonstration` where a file does not say."""
     reasoning: str = ""
     """What the actor said of its action, in no dialect."""
     earlier: tuple[Observation, ...] = ()
     """The screens before this turn's that its prompt shows, oldest first."""
+    memory: Any = field(default=None, compare=False, repr=False)
+    """What its agent needs of it at later turns. It is not stored."""
 
     @classmethod
     def scripted(cls, observation: Observation, action: Action | None, actor: str, reasoning: str = "") -> "Turn":
@@ -175,6 +181,10 @@ class Turn:
     @property
     def query(self) -> Query:
         return Query(self.prompt, self.observation, self.earlier)
+
+    @property
+    def teachable(self) -> bool:
+        return self.action is not None and not self.problem
 
 
 def screens_shown(prompt: Prompt, turns: Sequence[Turn]) -> tuple[Observation, ...]:
@@ -193,7 +203,7 @@ class Episode:
     desktop: str = ""
     seconds: float = 0.0
     replayed: bool = False
-    """A stored success or a demonstration. It is learnt from, and never counts in a reported rate."""
+    """A stored or hinted success, or a demonstration. It is learnt from, and never counts in a reported rate."""
 
     @property
     def success(self) -> bool:
@@ -214,6 +224,14 @@ class Fault(Exception):
         return f"{self.cause}: {self.message}"
 
 
+class Declined(Fault):
+    """The agent will not do this task, so another try would only cost another reset."""
+
+
+class Discarded(Exception):
+    """The agent throws its episode away, and begins the same task again."""
+
+
 @dataclass(frozen=True)
 class Group:
     """Attempts at one task, which are compared with each other, and the faults met while making them."""
@@ -221,6 +239,8 @@ class Group:
     task: Task
     episodes: tuple[Episode, ...]
     faults: tuple[Fault, ...] = ()
+    hinted: int = 0
+    """How many further episodes were played with a plan in the prompt. Only a success is among `episodes`."""
 
     @property
     def turns(self) -> list[Turn]:

@@ -2,13 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
 from waa_rl.actions import InvalidAction
 from waa_rl.actions.layouts import reasoning_of
 from waa_rl.actions.prompt import PromptBuilder, Step
 from waa_rl.envs import Desktop
-from waa_rl.episode import POLICY, Observation, Query, Reply, Seed, Task, Turn, screens_shown
+from waa_rl.episode import POLICY, Episode, Observation, Query, Reply, Seed, Task, Turn, screens_shown
+from waa_rl.errors import UserError
+
+
+class AgentStopped(UserError):
+    """It will play no more, though nothing is broken: its budget is spent, or the person has left."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +32,23 @@ class Context:
 
 
 class Agent(ABC):
+    at_once: int | None = None
+    """The most episodes that it plays side by side, if there is a limit."""
+
     @abstractmethod
     async def act(self, context: Context) -> Turn | None:
         """The next turn, or None to have the episode scored as it stands. Raises Fault if the machinery fails."""
+
+    def playing(self) -> AbstractAsyncContextManager[object]:
+        """Held from before an episode's desktop is leased until it is over. It may wait, or raise AgentStopped."""
+        return nullcontext()
+
+    def recorded(self, turns: Sequence[Turn], turn: Turn) -> list[Turn]:
+        """The episode's turns, once `turn` has joined them."""
+        return [*turns, turn]
+
+    def scored(self, episode: Episode) -> None:
+        return
 
     def clear_cache(self) -> None:
         """Drop whatever earlier episodes have left that could change a later reply."""

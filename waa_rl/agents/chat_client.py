@@ -47,6 +47,10 @@ class Server:
     def key(self) -> str:
         return os.environ.get(self.api_key_env, "").strip()
 
+    def quote(self, text: str) -> str:
+        """What the server said, which may echo the key."""
+        return (text.replace(self.key, "[key]") if self.key else text)[:400].rstrip(" .,")
+
 
 class _Failed(Exception):
     """This try did, and another may not."""
@@ -160,25 +164,21 @@ class ChatClient:
                 fix = "for a slow server, raise policy.request_timeout or lower policy.max_requests"
                 raise _Failed(f"no reply came within {seconds:g} s ({fix})") from None
             except httpx.HTTPError as error:
-                raise _Failed(self._quote(f"{type(error).__name__}, {error}")) from None
+                raise _Failed(self.server.quote(f"{type(error).__name__}, {error}")) from None
 
     def _completion(self, response: httpx.Response) -> Completion:
         try:
             completion = Completion.model_validate_json(response.content)
         except ValidationError:
-            raise _Failed(f"the reply is not a chat completion ({self._quote(said(response))})") from None
+            raise _Failed(f"the reply is not a chat completion ({self.server.quote(said(response))})") from None
         if problem := completion.problem():
             raise _Failed(problem)
         self._answered_at = time.monotonic()
         return completion
 
-    def _quote(self, text: str) -> str:
-        """A server may echo the key."""
-        return (text.replace(self.server.key, "[key]") if self.server.key else text)[:400].rstrip(" .,")
-
     async def _error(self, refusal: Refusal, response: httpx.Response) -> Exception:
         server, has_worked = self.server, self._answered_at is not None
-        url, answer = f"policy.url={server.url}", f"HTTP {response.status_code}, {self._quote(said(response))}"
+        url, answer = f"policy.url={server.url}", f"HTTP {response.status_code}, {self.server.quote(said(response))}"
         # A proxy in front of a server that is restarting may know neither the route nor the model.
         if refusal == "busy" or (has_worked and refusal in ("url", "model")):
             if (wait := retry_after(response)) > server.give_up_seconds:
@@ -215,7 +215,7 @@ class ChatClient:
                     f"server gives it.{listed}"
                 )
             case "url":
-                moved = f" It points to {self._quote(to)}." if (to := response.headers.get("location")) else ""
+                moved = f" It points to {self.server.quote(to)}." if (to := response.headers.get("location")) else ""
                 return UserError(f"{url} has no chat route ({answer}).{moved} The address usually ends in /v1.")
         if has_worked:
             return Fault(AGENT_FAULT, f"{server.url} refuses this turn: {answer}")

@@ -5,6 +5,7 @@ import base64
 import io
 import re
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from waa_rl.actions.dialects import DIALECTS
 from waa_rl.actions.dialects.qwen import Qwen35
 from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.agents.base import Context, PromptedAgent
+from waa_rl.agents.budget import TokenBudget, Tokens
 from waa_rl.agents.chat_client import ChatClient
 from waa_rl.episode import Picture, Query, Reply
 
@@ -36,6 +38,18 @@ def image_part(image: Image.Image) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
+class ImageParts:
+    """A screenshot comes up in several prompts, and is encoded for the first."""
+
+    def __init__(self) -> None:
+        self._parts: LRUCache[object, dict[str, Any]] = LRUCache(_CACHE_BYTES, lambda p: len(p["image_url"]["url"]))
+
+    async def of(self, picture: Picture) -> dict[str, Any]:
+        if (part := self._parts.get(picture.key)) is None:
+            part = self._parts[picture.key] = await asyncio.to_thread(lambda: image_part(picture.image()))
+        return part
+
+
 class EndpointAgent(PromptedAgent):
     def __init__(
         self,
@@ -43,13 +57,15 @@ class EndpointAgent(PromptedAgent):
         client: ChatClient,
         image_processor: Mapping[str, Any],
         record_prompt: Callable[[str], None] | None = None,
+        budget: TokenBudget | None = None,
     ) -> None:
         """`record_prompt` is given the first prompt's messages, as text."""
         super().__init__(builder)
         self._client = client
         self._image_settings = {IMAGE_SETTINGS: dict(image_processor)} if image_processor else {}
         self._record_prompt = record_prompt
-        self._images: LRUCache[object, dict[str, Any]] = LRUCache(_CACHE_BYTES, lambda p: len(p["image_url"]["url"]))
+        self._budget = budget or TokenBudget(None, Tokens(), lambda spent: None)
+        self._images = ImageParts()
 
     async def reply(self, query: Query, context: Context) -> Reply:
         prompt = query.prompt
@@ -57,7 +73,7 @@ class EndpointAgent(PromptedAgent):
         if record := self._record_prompt:
             self._record_prompt = None
             record("\n".join(f"[{message['role']}]\n{_text(message)}\n" for message in messages))
-        images = iter([await self._image(picture) for picture in query.pictures])
+        images = iter([await self._images.of(picture) for picture in query.pictures])
         for message in messages:
             parts = [next(images) if part["type"] == "image" else part for part in message["content"]]
             # Some servers take only a string from the system or the assistant.
@@ -66,15 +82,15 @@ class EndpointAgent(PromptedAgent):
         fields = {"messages": messages, "temperature": context.temperature}
         # The least missed come first.
         optional = {**_AS_LOCAL, "seed": seed, **self._image_settings, THINKING: {"enable_thinking": prompt.thinking}}
+        self._budget.check()
         completion = await self._client.complete(fields, optional)
+        if usage := completion.usage:
+            self._budget.count(usage.prompt_tokens or 0, usage.completion_tokens or 0)
         xml = isinstance(DIALECTS[self.builder.dialect], Qwen35)
         return completion.reply(self._client.server.max_new_tokens, xml=xml)
 
-    async def _image(self, picture: Picture) -> dict[str, Any]:
-        """A screenshot comes up in several prompts, and is encoded for the first."""
-        if (part := self._images.get(picture.key)) is None:
-            part = self._images[picture.key] = await asyncio.to_thread(lambda: image_part(picture.image()))
-        return part
+    def playing(self) -> AbstractAsyncContextManager[None]:
+        return self._budget.episode()
 
 
 def _text(message: Mapping[str, Any]) -> str:

@@ -133,7 +133,7 @@ def _parts(config: Config) -> _Parts:
     logits = (_FUSED_LOGIT_ROWS * size.vocabulary if config.backend.name == "verl" else own) * 4 * 4
     matrices = size.layers * size.hidden * (2 * size.hidden + 2 * size.kv_width + 3 * size.intermediate)
     spared = matrices * (number - _NF4_BYTES) if config.policy.load_in_4bit else 0
-    learns = config.mode != "eval"
+    learns = config.mode not in ("eval", "collect")
     return _Parts(
         weights=0 if config.sft.full else (size.parameters * number - spared) / GIB,
         trained=(size.parameters if config.sft.full else lora) * (16 if learns else 4) / GIB,

@@ -65,7 +65,7 @@ def _validated(cls: type[T], values: Mapping[str, Any], prefix: tuple[str, ...])
     except ValidationError as errors:
         error = errors.errors()[0]
         # Pydantic also names the member of a union that it tried, as in "constrained-float".
-        place = [part for part in (*prefix, *error["loc"]) if not str(part).startswith("constrained-")]
+        place = [part for part in (*prefix, *error["loc"]) if not re.match("constrained-|str$", str(part))]
         parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
         key, value = "".join(parts)[1:], error["input"]
         if error["type"] == "unexpected_keyword_argument":

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from waa_rl.config import memory
-from waa_rl.config.schema import Config
+from waa_rl.config.schema import EXPERT, VENDORS, Config
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Task
 
-LOADS_MODEL = ("train", "eval", "sft", "validate")
+LOADS_MODEL = ("train", "eval", "sft", "collect", "validate")
 _MOST_LISTED = 20
 _SHARING = {
     "sleep": "vLLM parks its weights in host memory during each update",
@@ -40,10 +40,17 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
     }
     if not policy.local:
         served = f"{policy.model} at {policy.url}, dialect {policy.dialect}, at most {policy.max_pixels:,} pixels"
-        lines |= {"mode": f"{config.mode}, seed {config.seed}", "policy": served if policy.url else policy.kind}
+        if policy.kind in VENDORS:
+            served = f"{policy.model}; screenshots and instructions go to {policy.url or VENDORS[policy.kind]}"
+        lines |= {"mode": f"{config.mode}, seed {config.seed}", "policy": served if policy.remote else policy.kind}
         del lines["hardware"]
-        if not policy.url:
+        if policy.kind != "endpoint":
             del lines["prompt"]
+        if policy.token_budget or policy.kind in VENDORS:
+            lines["budget"] = f"{policy.token_budget:,} tokens" if policy.token_budget else "none (policy.token_budget)"
+    if config.mode == "collect":
+        which = "training and held-out" if config.collect.held_out else "training"
+        lines["collect"] = f"{config.collect.episodes} episodes of {which} tasks"
     if config.mode in ("train", "validate") and policy.local:
         per_step = trainer.tasks_per_step * config.algo.group_size
         lines["training"] = (
@@ -54,8 +61,13 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
             lines["training"] += f"; episodes run up to {trainer.max_staleness} steps ahead"
     if config.mode == "sft":
         sft = config.sft
-        parts = {f"turns from {sft.data}": sft.turns, "grounding questions": sft.questions}
+        parts = {
+            f"turns from {', '.join(config.taught_files) or EXPERT}": sft.turns,
+            "grounding questions": sft.questions,
+        }
         lines["training"] = f"{trainer.steps} steps of " + " and ".join(f"{n} {what}" for what, n in parts.items() if n)
+        if sft.epochs:
+            lines["training"] += f", for {sft.epochs:g} epoch(s)"
     if config.uses_grounding:
         grounding = config.grounding
         trained = f"{grounding.episodes} training and " if config.mode == "sft" else ""
@@ -91,6 +103,9 @@ def cautions(config: Config, tasks: TaskSet) -> list[str]:
             "the screenshot, so each grounding question pays for the whole image. See docs/grounding.md."
         )
     evaluated = tasks.held_out or (tasks.train if config.mode == "eval" else [])
-    if 0 < episodes < len(evaluated) and not config.grounding.evaluate:
+    if config.mode == "collect":
+        if (episodes := config.collect.episodes) < len(tasks.train):
+            notes.append(f"collect.episodes={episodes} reaches only {episodes} of {len(tasks.train)} tasks.")
+    elif 0 < episodes < len(evaluated) and not config.grounding.evaluate:
         notes.append(f"trainer.eval_episodes={episodes} reaches only the first {episodes} of {len(evaluated)} tasks.")
     return notes

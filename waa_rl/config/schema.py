@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Gt, Le, MinLen
+from annotated_types import Ge, Gt, Le, Lt, MinLen
 
 from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.algo import Algorithm
@@ -17,6 +17,15 @@ TINY = "tiny"
 """The value of `policy.model` that names the built-in model."""
 EXPERT = "expert"
 """In place of a folder of demonstrations: the env's scripted expert."""
+VENDORS = {"claude": "anthropic", "openai": "openai"}
+"""The kinds of agent that use a vendor's API, each with its SDK. The extra has the kind's name."""
+
+Sources = str | Annotated[list[str], MinLen(1)]
+
+
+def listed(sources: Sources | None) -> list[str]:
+    """The files and folders among them."""
+    return [source for source in ([sources] if isinstance(sources, str) else sources or ()) if source != EXPERT]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +79,7 @@ class Dimensions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyConfig(Settings):
-    agent: Literal["auto", "endpoint", "expert"] = "auto"
+    agent: Literal["auto", "endpoint", "expert", "claude", "openai", "person"] = "auto"
     model: str = TINY
     lora_checkpoint: str | None = None
     allow_other_base: Operational[bool] = False
@@ -91,7 +100,8 @@ class PolicyConfig(Settings):
     temperature: Positive = 1.0
     image_processor: dict[str, Any] = field(default_factory=dict)
     dimensions: Operational[Dimensions] = field(default_factory=Dimensions)
-    # The rest belong to a served model.
+    port: Operational[Annotated[int, Ge(0), Le(65535)]] = 0
+    # The rest belong to a served model, or to a vendor's.
     url: str | None = None
     extra_body: dict[str, Any] = field(default_factory=dict)
     api_key_env: Operational[str] = "WAA_RL_API_KEY"
@@ -100,6 +110,7 @@ class PolicyConfig(Settings):
     retries: Operational[Count] = 4
     retry_seconds: Operational[Positive] = 1.0
     give_up_seconds: Operational[NonNegative] = 120.0
+    token_budget: Operational[PositiveInt | None] = None
 
     @property
     def kind(self) -> str:
@@ -110,6 +121,11 @@ class PolicyConfig(Settings):
     def local(self) -> bool:
         """The weights are loaded by the run itself."""
         return self.kind == "local"
+
+    @property
+    def remote(self) -> bool:
+        """A server answers, and counts tokens."""
+        return self.kind in ("endpoint", *VENDORS)
 
     def __post_init__(self) -> None:
         """The file's text takes its place, so that a stored run, an adapter and a remote job need no file."""
@@ -158,7 +174,9 @@ class CurriculumConfig(Settings):
     retry: bool = False
     replay: bool = False
     replay_mb: Operational[Positive] = 2000.0
-    demonstrations: str | None = None
+    demonstrations: Sources | None = None
+    hints: Sources | None = None
+    hint_tries: PositiveInt = 2
 
     def __post_init__(self) -> None:
         if self.retry and not self.focus:
@@ -167,8 +185,13 @@ class CurriculumConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SftConfig(Settings):
-    data: str = EXPERT
+    data: Sources = EXPERT
+    task_dir: Operational[str | None] = None
+    held_out: bool = False
     episodes: PositiveInt | None = None
+    epochs: Operational[Positive | None] = None
+    validation: Annotated[float, Ge(0), Lt(1)] = 0.0
+    validation_turns: Operational[PositiveInt] = 200
     full: bool = False
     batch_size: PositiveInt = 16
     grounding: Share = 0.0
@@ -185,6 +208,14 @@ class SftConfig(Settings):
     def turns(self) -> int:
         """How many come from `data`."""
         return self.batch_size - self.questions
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectConfig(Settings):
+    episodes: PositiveInt = 100
+    tries: PositiveInt = 8
+    successes: PositiveInt | None = None
+    held_out: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,7 +290,7 @@ class ReportConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    mode: Literal["train", "eval", "sft", "validate", "tasks", "serve", "report", "dashboard"] = "train"
+    mode: Literal["train", "eval", "sft", "collect", "validate", "tasks", "serve", "report", "dashboard"] = "train"
     seed: Count = 0
     dry_run: Operational[bool] = False
     env: Env
@@ -270,6 +301,7 @@ class Config(Settings):
     backend: BackendConfig
     sft: SftConfig
     grounding: GroundingConfig
+    collect: Operational[CollectConfig]
     hardware: Operational[HardwareConfig]
     launch: Operational[LaunchConfig]
     record: Operational[RecordConfig]
@@ -282,6 +314,11 @@ class Config(Settings):
     @property
     def uses_grounding(self) -> bool:
         return self.sft.grounding > 0 if self.mode == "sft" else self.grounding.evaluate
+
+    @property
+    def taught_files(self) -> list[str]:
+        """The sources of demonstrations that `mode=sft` reads."""
+        return listed(self.sft.data) if self.mode == "sft" and self.sft.turns else []
 
     @property
     def uses_verl(self) -> bool:

@@ -1,145 +1,208 @@
-"""Reading demonstrations as episodes: a run's successes, or the files in a user's folder."""
+"""Reading the demonstrations that a setting names, and saying what was taken and what was left out."""
 
 import logging
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import count
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-from PIL import Image
-
-from waa_rl.actions.dialects import DIALECTS, Frame
-from waa_rl.actions.types import InvalidAction, Size, from_record, points_of
-from waa_rl.config.schema import EXPERT
+from waa_rl.actions import InvalidAction
+from waa_rl.actions.prompt import PromptBuilder
+from waa_rl.config.schema import Config, Sources, listed
+from waa_rl.data import formats
+from waa_rl.data.formats import demo_folders
+from waa_rl.data.formats.base import NO_SCREEN, Instructions, LeftOut, Read, Recording
+from waa_rl.data.lazy import Mapped
+from waa_rl.data.stored_screens import StoredScreen, Unreadable
 from waa_rl.envs import TaskSet
-from waa_rl.episode import Episode, Observation, Task, Turn
+from waa_rl.episode import Episode, Task, Turn
 from waa_rl.errors import UserError
-from waa_rl.files import check_format, read_text
-from waa_rl.tracking.episodes import read_records, screen_path
+from waa_rl.files import read_json
+from waa_rl.rollout.curriculum import Demonstrations
 
 log = logging.getLogger(__name__)
 
-DEMO_FORMAT = 1
-_DEMO_FILE = "demo.yaml"
+_KEPT_READ = 32  # episodes
+_HELD_OUT = "its task is held out; sft.held_out=true teaches it"
 
 
-class StoredScreen(Observation):
-    """A screenshot that stays on the disk, and is read whenever it is needed."""
+@dataclass
+class Tally:
+    """Of one source. The reasons are counted apart for whole episodes and for the steps of those that are taken."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self.pointer, self.volatile = path, None, ()
+    source: str
+    formats: Counter[str] = field(default_factory=Counter)
+    episodes: int = 0
+    steps: int = 0
+    steps_with_reasoning: int = 0
+    steps_of_episodes_left_out: int = 0
+    episodes_left_out: Counter[str] = field(default_factory=Counter)
+    steps_left_out: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)
+    """For each reason, the first place where it applied."""
 
-    @cached_property
-    def _facts(self) -> tuple[Size, str]:
+    def __str__(self) -> str:
+        steps = self.steps_left_out.total() + self.steps_of_episodes_left_out
+        lines = [
+            f"{self.source} ({', '.join(self.formats)}): took {self.episodes} episode(s) and {self.steps} step(s), "
+            f"{self.steps_with_reasoning} with reasoning; left out {self.episodes_left_out.total()} and {steps}."
+        ]
+        for what, reasons in (("episode", self.episodes_left_out), ("step", self.steps_left_out)):
+            lines += [f"  {n} {what}(s): {why} (first: {self.examples[why]})" for why, n in reasons.most_common()]
+        return "\n".join(lines)
+
+
+class Dataset(Mapped[Episode]):
+    """The episodes to teach. It keeps only where each lies, and reads it when it is asked for."""
+
+    def __init__(self, key: str, sources: Sources, config: Config, tasks: TaskSet) -> None:
+        self.tallies: list[Tally] = []
+        self.recordings: list[Recording] = []
+        self.task_numbers = array("I")
+        """For each episode. Equal for those of one task."""
+        self.turns = array("I"), array("I")
+        """The episode and the place of each turn to teach."""
+        self.held_out: set[str] = set()
+        """The held-out tasks that are taught all the same."""
+        self._config, self._builder = config, config.policy.prompt_builder()
+        self._reserved = {_folded(name): task for task in tasks.reserved for name in (task.id, task.instruction)}
+        self._patterns = [] if tasks.train or tasks.held_out else config.env.eval_task_ids  # only a scorer knows them
+        self._damaged: set[Path] = set()
+        super().__init__(lru_cache(_KEPT_READ)(self._reread), self.recordings)
+        numbers: dict[str, int] = {}
+        instructions, seen = _instructions(config.sft.task_dir, tasks), set[Path]()
+        for source in listed(sources):
+            self.tallies.append(tally := Tally(source))
+            repeated = Path(source).expanduser().resolve() in seen
+            for recording in formats.recordings(Path(source).expanduser(), instructions, seen):
+                if episode := self._take(recording, tally):
+                    self.task_numbers.append(numbers.setdefault(episode.task.id, len(numbers)))
+            if not (tally.formats or repeated):
+                raise UserError(f"{key}={source} holds no {formats.KNOWN}. See docs/recordings.md.")
+        if not self.recordings:
+            raise UserError(f"{key} holds no successful episode to teach.\n" + "\n".join(map(str, self.tallies)))
+
+    def _reread(self, recording: Recording) -> Episode:
         try:
-            opened = Observation(self.png)
-        except OSError as error:
-            cause = error.strerror or "it is damaged"
-            raise UserError(f"{self._path} cannot be read as an image ({cause}).") from error
-        return opened.size, opened.digest
+            return self._fit(recording.read()).episode
+        except LeftOut as error:
+            raise UserError(f"{recording.place} has changed since the run began ({error}). Resume the run.") from None
 
-    @property
-    def size(self) -> Size:  # type: ignore[override]
-        return self._facts[0]
+    def _take(self, recording: Recording, tally: Tally) -> Episode | None:
+        tally.formats[recording.format] += 1
+        try:
+            read = recording.read()
+            self._verify(read.episode, strict=recording.format == demo_folders.FORMAT)
+            read = self._fit(read)
+            turns = read.episode.turns
+            reasons = read.dropped + [turn.problem or "it is an invalid turn" for turn in turns if not turn.teachable]
+            if not (taught := [number for number, turn in enumerate(turns) if turn.teachable]):
+                why = f"; mostly {Counter(reasons).most_common(1)[0][0]}" if reasons else ""
+                raise LeftOut(f"it has no step to teach{why}", len(reasons))
+        except LeftOut as error:
+            tally.episodes_left_out[str(error)] += 1
+            tally.steps_of_episodes_left_out += error.steps
+            tally.examples.setdefault(str(error), recording.place)
+            return None
+        self.turns[0].extend([len(self)] * len(taught))
+        self.turns[1].extend(taught)
+        self.recordings.append(recording)
+        tally.episodes, tally.steps = tally.episodes + 1, tally.steps + len(taught)
+        tally.steps_with_reasoning += sum(bool(turns[number].reasoning) for number in taught)
+        tally.steps_left_out.update(reasons)
+        tally.examples = dict.fromkeys(reasons, recording.place) | tally.examples
+        return read.episode
 
-    @property
-    def digest(self) -> str:  # type: ignore[override]
-        return self._facts[1]
+    def _verify(self, episode: Episode, *, strict: bool) -> None:
+        """Now, and not when the night's run comes to a damaged file."""
+        for screen in (turn.observation for turn in episode.turns if isinstance(turn.observation, StoredScreen)):
+            try:
+                screen.verify()
+            except Unreadable:
+                if strict:
+                    raise
+                self._damaged.add(screen.path)
 
-    @property
-    def image(self) -> Image.Image:
-        with Image.open(self._path) as image:
-            return image.convert("RGB")
+    def _fit(self, read: Read) -> Read:
+        """As this run may teach it."""
+        episode, task = read.episode, read.episode.task
+        if held_out := self._held_out(task):
+            if not self._config.sft.held_out:
+                raise LeftOut(_HELD_OUT, len(episode.turns) + len(read.dropped))
+            self.held_out.add(held_out)
+            task = replace(task, id=held_out)  # by which an evaluation knows that it was taught
+        whole = [turn for turn in episode.turns if getattr(turn.observation, "path", None) not in self._damaged]
+        turns = tuple(_writable(turn, self._builder) for turn in whole)
+        lost = [NO_SCREEN] * (len(episode.turns) - len(whole))
+        return Read(replace(episode, task=task, turns=turns), read.dropped + lost)
 
-    @property
-    def png(self) -> bytes:
-        return self._path.read_bytes()
-
-
-def read_demonstrations(key: str, setting: str, tasks: TaskSet) -> list[Episode]:
-    """Those in the run directory or the folder that the setting `key` names."""
-    folder = Path(setting).expanduser()
-    episodes = folder if (folder / "screens").is_dir() else folder / "episodes"
-    if episodes.is_dir():
-        found = list(_from_records(episodes, {task.id for task in tasks.held_out} - {task.id for task in tasks.train}))
-        lack = "recorded no successful training episode. Make demonstrations."
-    else:
-        found = [_from_demo(path) for path in sorted(folder.rglob(_DEMO_FILE))]
-        lack = f"holds no {_DEMO_FILE} and no episodes/. See docs/supervised.md."
-    if not (found := [episode for episode in found if any(turn.action for turn in episode.turns)]):
-        raise UserError(f"{key}={folder} {lack}")
-    return found
+    def _held_out(self, task: Task) -> str | None:
+        if found := self._reserved.get(_folded(task.id)) or self._reserved.get(_folded(task.instruction)):
+            return found.id
+        return task.id if any(fnmatchcase(_folded(task.id), _folded(one)) for one in self._patterns) else None
 
 
-def by_instruction(setting: str | None, tasks: TaskSet) -> dict[str, list[Episode]]:
-    """Those in the folder that `curriculum.demonstrations` names, if it does."""
-    found: dict[str, list[Episode]] = {}
-    if setting is None or setting == EXPERT:
-        return found
-    for episode in read_demonstrations("curriculum.demonstrations", setting, tasks):
-        found.setdefault(episode.task.instruction.strip(), []).append(episode)
-    covered = sum(task.instruction.strip() in found for task in tasks.train)
-    if not covered:
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _writable(turn: Turn, builder: PromptBuilder) -> Turn:
+    """A reply that the student's own parser would refuse must not be taught."""
+    try:
+        if turn.action and turn.teachable:
+            builder.parse(builder.render(turn.action, turn.observation.size), turn.observation.size)
+    except InvalidAction:
+        return replace(turn, problem=f"policy.dialect={builder.dialect} cannot write it")
+    return turn
+
+
+def _instructions(task_dir: str | None, tasks: TaskSet) -> Instructions:
+    known = {task.id: task.instruction for task in tasks.train + tasks.held_out}
+
+    @cache
+    def files() -> dict[str, Path]:
+        return {path.stem: path for path in sorted(Path(task_dir).expanduser().rglob("*.json"))} if task_dir else {}
+
+    def instruction(task: str) -> str | None:
+        content: Any = read_json(files()[task]) if task in files() else None
+        return content.get("instruction") if isinstance(content, dict) else known.get(task)
+
+    return instruction
+
+
+def for_curriculum(config: Config, tasks: TaskSet) -> Demonstrations:
+    """Those in the files that `curriculum.demonstrations` and `curriculum.hints` name."""
+    settings, read = config.curriculum, partial(_of_training_tasks, config, tasks)
+    return Demonstrations(
+        read("curriculum.demonstrations", settings.demonstrations, by_id=False),
+        read("curriculum.hints", settings.hints, by_id=True),
+    )
+
+
+def _of_training_tasks(
+    config: Config, tasks: TaskSet, key: str, sources: Sources | None, *, by_id: bool
+) -> dict[str, Sequence[Episode]]:
+    def names(task: Task) -> Iterator[str]:
+        yield task.instruction.strip()
+        yield from [task.id] * by_id
+
+    if not sources or not listed(sources):
+        return {}
+    dataset, places = Dataset(key, sources, config, tasks), dict[str, list[int]]()
+    for tally in dataset.tallies:
+        log.info("%s", tally)
+    for index, episode in enumerate(dataset):
+        for name in names(episode.task):
+            places.setdefault(name, []).append(index)
+    covered = sum(any(name in places for name in names(task)) for task in tasks.train)
+    if tasks.train and not covered:
         raise UserError(
-            f"curriculum.demonstrations={setting}: no demonstration has the instruction of a training task. "
+            f"{key}={', '.join(listed(sources))}: no demonstration has the instruction of a training task. "
             "Copy it word for word from mode=tasks."
         )
-    log.info("%d of %d training tasks have a demonstration.", covered, len(tasks.train))
-    return found
-
-
-def _from_records(folder: Path, held_out: set[str]) -> Iterator[Episode]:
-    """Evaluation episodes and held-out tasks are left out, or later evaluations would mean nothing."""
-    for record in read_records(folder):
-        earned = record["split"] == "train" and record.get("reward", 0) >= 1 and not record["replayed"]
-        if earned and record["task"]["id"] not in held_out:
-            turns = tuple(
-                Turn.scripted(
-                    StoredScreen(screen_path(folder, turn["screen"])),
-                    turn["action"] and from_record(turn["action"]),
-                    turn["actor"],
-                    turn["reasoning"],
-                )
-                for turn in record["turns"]
-            )
-            yield Episode(Task(**record["task"]), turns, record["reward"], record["ending"], record["desktop"])
-
-
-def _from_demo(path: Path) -> Episode:
-    """Nothing scored it, so it is taken on trust, and marked as counting in no rate."""
-    try:
-        demo = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else str(path)
-        raise UserError(
-            f"{where}: not valid YAML. Put text that holds a colon or a backslash in single quotes."
-        ) from error
-    match demo:
-        case {"instruction": str(instruction), "steps": [_, *_] as listed} if instruction.strip():
-            check_format(demo.get("format", DEMO_FORMAT), DEMO_FORMAT, path)
-            turns = tuple(_demo_turn(step, path, number) for step, number in zip(listed, count(1)))
-            return Episode(Task(path.parent.name, instruction), turns, 1.0, "done", replayed=True)
-        case _:
-            raise UserError(f"{path} needs an `instruction` and a list of `steps`. See docs/supervised.md.")
-
-
-def _demo_turn(step: Any, path: Path, number: int) -> Turn:
-    if not (isinstance(step, dict) and step.get("screenshot") and isinstance(step.get("action"), str | dict)):
-        raise UserError(f"{path}, step {number}: it needs a `screenshot` and an `action`. See docs/supervised.md.")
-    screen, written = StoredScreen(path.parent / str(step["screenshot"]).replace("\\", "/")), step["action"]
-    size = screen.size
-    try:
-        action = (
-            from_record(written) if isinstance(written, dict) else DIALECTS["calls"].parse(written, Frame(size, size))
-        )
-        if any(x >= size[0] or y >= size[1] for x, y in points_of(action)):
-            raise InvalidAction(f"it lies outside the {size[0]}x{size[1]} screenshot")
-    except InvalidAction as error:
-        raise UserError(
-            f"{path}, step {number}: {written!r} is no action: {error}. Write pixels as "
-            "{type: click, x: 812, y: 440}, or fractions of the screen as CLICK(x=0.42, y=0.41)."
-        ) from error
-    return Turn.scripted(screen, action, "demonstration", str(step.get("reasoning") or ""))
+    log.info("%d of %d training tasks have a demonstration in %s.", covered, len(tasks.train), key)
+    return {name: Mapped(dataset.__getitem__, indices) for name, indices in places.items()}

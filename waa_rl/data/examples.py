@@ -38,7 +38,7 @@ def in_epochs(items: Sequence[T], first: int, count: int, seed: Seed) -> list[T]
 
 def examples_of(episodes: Iterable[Episode]) -> list[Example]:
     """An invalid turn is not taught, though later prompts recall it."""
-    return [Example(one, number) for one in episodes for number, turn in enumerate(one.turns) if turn.action]
+    return [Example(one, number) for one in episodes for number, turn in enumerate(one.turns) if turn.teachable]
 
 
 class ExampleLoader:
@@ -47,12 +47,12 @@ class ExampleLoader:
         config: Config,
         tasks: Sequence[Task],
         pool: Pool,
-        demonstrations: Sequence[Episode],
+        stored: Sequence[Example],
         questions: Callable[[int], list[Example]] | None = None,
     ) -> None:
-        """With no `demonstrations`, the env's expert plays `tasks`. `questions` gives a step's grounding questions."""
+        """With no `stored` turns, the env's expert plays `tasks`. `questions` gives a step's grounding questions."""
         self._config, self._tasks, self._pool, self._questions = config, tasks, pool, questions
-        self._stored = examples_of(demonstrations)
+        self._stored = stored
         self._failures = 0
 
     async def take(self, step: int) -> list[Example]:
@@ -66,6 +66,10 @@ class ExampleLoader:
         if not self._stored:
             return await self._fresh(np.random.default_rng([seed, step]))
         return in_epochs(self._stored, step * sft.turns, sft.turns, (seed,))
+
+    def epochs(self, steps: int) -> float | None:
+        """How often that many steps go through the turns. None if each step has new ones."""
+        return steps * self._config.sft.turns / len(self._stored) if self._stored else None
 
     def usage(self) -> None:
         """Teaching holds no desktop while it learns."""

@@ -35,6 +35,10 @@ class Desktop(ABC):
         """Like `step`, when the reply's next action follows at once. Override it if looking at the screen is slow."""
         await self.step(action)
 
+    async def glance(self) -> Observation | None:
+        """The screen now, with no action. None if it changes only through `step`."""
+        return None
+
     @abstractmethod
     async def score(self, task: Task, final_action: Action | None) -> float:
         """The reward, 0 to 1. Called once, at the end: scoring may change the desktop."""
@@ -87,6 +91,12 @@ class TaskSet:
     train: list[Task]
     held_out: list[Task]
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def reserved(self) -> list[Task]:
+        """The tasks that are held out whole. Of the other held-out ones, only some variants are."""
+        training = {task.id for task in self.train}
+        return [task for task in self.held_out if task.id not in training]
 
 
 @dataclass(frozen=True, kw_only=True)

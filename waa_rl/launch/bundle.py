@@ -11,7 +11,7 @@ from typing import Any
 from waa_rl.config import memory
 from waa_rl.config.parse import as_values, own_packages
 from waa_rl.config.plan import LOADS_MODEL
-from waa_rl.config.schema import EXPERT, TINY, Config, LaunchConfig
+from waa_rl.config.schema import EXPERT, TINY, Config, LaunchConfig, listed
 from waa_rl.config.shipped import ROOT
 from waa_rl.data.grounding.screens import stored_folder
 from waa_rl.envs.templates.library import SHIPPED, Library
@@ -31,7 +31,9 @@ _PATHS = {
     ("policy", "model"): TINY,
     ("env", "task_dir"): None,
     ("sft", "data"): EXPERT,
+    ("sft", "task_dir"): None,
     ("curriculum", "demonstrations"): EXPERT,
+    ("curriculum", "hints"): EXPERT,
 }
 """The settings that may name a folder, each with the word that never does."""
 
@@ -75,7 +77,9 @@ def job_arguments(config: Config) -> list[str]:
 
 
 def _requirements(config: Config) -> list[str]:
-    wanted = ("", "4bit") if config.policy.load_in_4bit else ("",)
+    wanted = {"", config.policy.kind, *["4bit"] * config.policy.load_in_4bit}  # a vendor's extra has its kind's name
+    if config.taught_files or listed(config.curriculum.demonstrations) or listed(config.curriculum.hints):
+        wanted.add("recordings")
     found = (re.fullmatch(r"(.*?)(?:; extra == .(.*).)?", line) for line in requires("waa-rl") or ())
     ours = [match[1] for match in found if match and (match[2] or "") in wanted]
     if not (config.policy.local or config.backend.daemon_cls):
@@ -87,7 +91,7 @@ def _variables(config: Config) -> dict[str, str]:
     if unset := [name for name in config.launch.secrets if name not in os.environ]:
         raise UserError(f"launch.secrets names {unset[0]}, which is not set here. Export it, or leave it out.")
     found = {name: os.environ.get(name) for name in (*_PLAIN, *_SECRETS, *config.launch.secrets)}
-    if config.policy.kind == "endpoint":
+    if config.policy.remote:
         found[config.policy.api_key_env] = os.environ.get(config.policy.api_key_env)
     found |= {"WANDB_BASE_URL": own_setting("base_url"), "WANDB_ENTITY": own_setting("entity")}
     found["WANDB_API_KEY"] = api_key() if config.wandb.mode in ("auto", "online") else None
@@ -109,18 +113,25 @@ def _add_templates(config: Config, values: dict[str, Any], bundle: Bundle) -> No
     values["env"]["templates"] = place if source.is_dir() else f"{place}/{source.name}"
 
 
+def _copied(setting: str, place: str, inputs: dict[str, Path]) -> str:
+    """The setting as it is over there. A file names tasks or images relative to itself, so its folder goes too."""
+    if not (path := Path(setting).expanduser().resolve()).exists():
+        return setting
+    inputs[place] = path if path.is_dir() else path.parent
+    return place if path.is_dir() else f"{place}/{path.name}"
+
+
 def _point_at_copies(config: Config, values: dict[str, Any], inputs: dict[str, Path]) -> None:
     """The new paths are relative and the same on every machine, so a run can move from one to the next."""
     paths = {key: word for key, word in _PATHS.items() if config.policy.local or key != ("policy", "model")}
     if config.policy.local and config.policy.model != TINY:
         values["policy"]["model"] = find_model(config.policy.model)
     for (group, key), word in paths.items():
-        setting = values[group].get(key)
-        if setting and setting != word and (path := Path(setting).expanduser().resolve()).exists():
-            place = f"inputs/{group}.{key}"
-            # An index file names its tasks relative to itself, so its folder goes too.
-            inputs[place] = path if path.is_dir() else path.parent
-            values[group][key] = place if path.is_dir() else f"{place}/{path.name}"
+        place, setting = f"inputs/{group}.{key}", values[group].get(key)
+        if isinstance(setting, list):
+            values[group][key] = [_copied(one, f"{place}.{number}", inputs) for number, one in enumerate(setting)]
+        elif setting and setting != word:
+            values[group][key] = _copied(setting, place, inputs)
     if config.uses_grounding and config.grounding.screens:  # without the rest of its run
         place = values["grounding"]["screens"] = "inputs/grounding.screens"
         inputs[place] = stored_folder(config.grounding.screens).resolve()

@@ -7,6 +7,7 @@ from waa_rl.config.schema import Config
 from waa_rl.launch import remote
 from waa_rl.modes.agents import check_agent
 from waa_rl.modes.checks import check_backend, check_inputs
+from waa_rl.modes.demonstrations import preview, read_ahead
 from waa_rl.modes.fit import with_fitting_prompt
 from waa_rl.modes.own_model import with_own_model
 from waa_rl.modes.own_prompt import stored_prompt
@@ -39,8 +40,11 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
         if not this.started:
             check_inputs(config)
         check_backend(config, folder)
+        dataset = read_ahead(this) if config.dry_run or config.launch.name != "local" else None
         if config.dry_run:
             announce(this, config.env.local_tasks())
+            if dataset:
+                preview(this, dataset)
             if config.launch.name != "local":
                 remote.describe(config, folder)
             say("Dry run: nothing was loaded or contacted.")
@@ -62,6 +66,10 @@ async def _dispatch(run: Run) -> float | None:
         from waa_rl.modes.tasks import list_tasks
 
         await list_tasks(run)
+    elif run.config.mode == "collect":
+        from waa_rl.modes.collect import collect
+
+        await collect(run)
     elif run.config.mode == "validate":
         from waa_rl.modes.validate import validate
 

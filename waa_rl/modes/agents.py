@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 from waa_rl.agents import Agent
 from waa_rl.agents.expert import Expert, require_expert
+from waa_rl.agents.person.agent import Person
+from waa_rl.agents.person.server import PageServer
 from waa_rl.config.plan import LOADS_MODEL
-from waa_rl.config.schema import Config
+from waa_rl.config.schema import VENDORS, Config
 from waa_rl.envs import TaskSet
 from waa_rl.errors import UserError
 from waa_rl.imports import heavy_imports
 from waa_rl.modes.served import check_served, served_agent
+from waa_rl.modes.teachers import check_teacher, teacher
+from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
 
 
@@ -42,10 +46,36 @@ async def _expert(run: Run, tasks: TaskSet) -> AsyncIterator[Agent]:
 def _require_expert(config: Config, tasks: TaskSet | None = None) -> None:
     if tasks := tasks or config.env.local_tasks():
         fix = "Choose another policy, or leave those tasks out."
-        require_expert("policy", config.env, tasks.held_out or tasks.train, fix)
+        played = tasks.held_out or tasks.train
+        if config.mode == "collect":
+            played = tasks.train + (tasks.reserved if config.collect.held_out else [])
+        require_expert("policy", config.env, played, fix)
 
 
+@asynccontextmanager
+async def _person(run: Run, tasks: TaskSet) -> AsyncIterator[Agent]:
+    person = Person()
+    server = PageServer(person, run.config.policy.port)
+    try:
+        say(f"Open this address in your browser: {server.url}", "bold")
+        yield person
+    finally:
+        try:
+            await person.close()
+        finally:
+            server.stop()
+
+
+def _check_person(config: Config) -> None:
+    if config.launch.name != "local":
+        raise UserError(f"policy=person opens a page on this machine. Leave launch={config.launch.name} out.")
+
+
+_COLLECT = "Use mode=collect, and then teach a model with mode=sft"
+_VENDOR = _Kind(teacher, check_teacher, f"a vendor's model gives none. {_COLLECT}")
 _KINDS = {
+    **dict.fromkeys(VENDORS, _VENDOR),
+    "person": _Kind(_person, _check_person, f"policy=person has no weights. {_COLLECT}"),
     "local": _Kind(_local),
     "endpoint": _Kind(
         served_agent,
@@ -69,7 +99,11 @@ def check_agent(config: Config) -> None:
     if not policy.local and policy.lora_checkpoint:
         fix = "Serve the adapter, and give its name in policy.model" if policy.kind == "endpoint" else "Leave it out"
         raise UserError(f"policy.lora_checkpoint={policy.lora_checkpoint}: this run loads no model. {fix}.")
-    if policy.url and policy.kind != "endpoint":
+    if policy.token_budget and not policy.remote:
+        raise UserError(
+            f"policy.token_budget={policy.token_budget} counts a server's tokens, and none is used. Drop it."
+        )
+    if policy.url and not policy.remote:
         raise UserError(f"policy.url does not apply to policy={policy.kind}. Leave it out, or use policy=endpoint.")
     kind.check(config)
 

@@ -14,7 +14,7 @@ from waa_rl.agents.expert import require_expert
 from waa_rl.backends.verl import prepare, rules
 from waa_rl.backends.verl.lora import check_base
 from waa_rl.config.plan import LOADS_MODEL
-from waa_rl.config.schema import EXPERT, TINY, Config, HardwareConfig, LaunchConfig
+from waa_rl.config.schema import EXPERT, TINY, Config, HardwareConfig, LaunchConfig, listed
 from waa_rl.config.shipped import presets
 from waa_rl.envs.addresses import AddressedEnv, is_loopback
 from waa_rl.errors import UserError, suggest
@@ -31,6 +31,7 @@ _LAUNCH_OWNERS = {
     **dict.fromkeys(("host", "dir"), ("ssh",)),
     **dict.fromkeys(("max_hours", "idle_minutes", "down", "bucket", "disk_gb"), ("sky",)),
 }
+_COLLECT_FIRST = "To store the expert's, run mode=collect policy=expert, and name its run directory."
 WANDB_MODES = ("online", "offline", "disabled", "dryrun")
 
 
@@ -77,16 +78,30 @@ def _check_policy(config: Config) -> None:
 
 
 def _check_demonstrations(config: Config) -> None:
-    taught = config.sft.data if config.mode == "sft" and config.sft.turns else None
-    for key, source in (("sft.data", taught), ("curriculum.demonstrations", config.curriculum.demonstrations)):
-        if source == EXPERT:
+    sft, curriculum = config.sft, config.curriculum
+    settings = {
+        "sft.data": sft.data if config.mode == "sft" and sft.turns else None,
+        "curriculum.demonstrations": curriculum.demonstrations,
+        "curriculum.hints": curriculum.hints,
+    }
+    for key, sources in settings.items():
+        if sources == EXPERT:
             tasks = config.env.local_tasks()
             require_expert(key, config.env, tasks.train if tasks else [])
-        elif source is not None and not Path(source).expanduser().is_dir():
-            raise UserError(
-                f"{key}={source}: no such folder. "
-                "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
-            )
+        elif isinstance(sources, list) and EXPERT in sources:
+            raise UserError(f"{key}: a list holds only files and folders. {_COLLECT_FIRST}")
+        for source in listed(sources):
+            if not (source.strip() and Path(source).expanduser().exists()):
+                raise UserError(
+                    f"{key}={source}: no such folder or file. "
+                    "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
+                )
+    if config.mode == "sft" and sft.epochs and not config.taught_files:
+        raise UserError(
+            f"sft.epochs={sft.epochs:g} counts stored episodes. Set trainer.steps instead. {_COLLECT_FIRST}"
+        )
+    if sft.task_dir and not Path(sft.task_dir).expanduser().is_dir():
+        raise UserError(f"sft.task_dir={sft.task_dir}: no such folder. Name the one with the tasks' JSON files.")
 
 
 def _check_launch(config: Config) -> None:

@@ -20,7 +20,7 @@ _USUAL_SHARE = 0.2
 
 
 async def evaluate(run: Run, pool: Pool, tasks: TaskSet) -> None:
-    make_daemon = daemon_factory(run.config, run.path, pool, tasks, {})
+    make_daemon = daemon_factory(run.config, run.path, pool, tasks)
     played: list[Group] = []
     async with open_agent(run, tasks) as agent:
         with progress("episode", run.config.trainer.eval_episodes, 0) as show:

@@ -15,6 +15,8 @@ def check_grounding(config: Config) -> None:
             raise UserError("grounding.eval_episodes=0 leaves grounding.evaluate nothing to do. Set it to 1 or more.")
         if config.policy.kind == EXPERT:
             raise UserError("policy=expert follows a task's script and reads no question. Choose a model.")
+        if config.policy.kind == "person":
+            raise UserError("grounding.evaluate=true measures a model, and not policy=person. Choose one.")
     if not config.uses_grounding:
         if config.mode in ("sft", "eval") and grounding.screens:
             key = "sft.grounding=1" if config.mode == "sft" else "grounding.evaluate=true"

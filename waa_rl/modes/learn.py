@@ -3,11 +3,12 @@
 from waa_rl.backends.verl import needs
 from waa_rl.backends.verl.launch import launch as launch_engine
 from waa_rl.backends.verl.prepare import places_of
-from waa_rl.config.schema import EXPERT, Config
+from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
 from waa_rl.imports import heavy_imports
+from waa_rl.modes.demonstrations import read_taught
 from waa_rl.modes.evaluate import evaluate, evaluate_grounding
 from waa_rl.modes.report import reported
 from waa_rl.modes.start import announce
@@ -28,6 +29,7 @@ async def learn(run: Run) -> float | None:
             tasks = tasks or TaskSet([], [])
             if config.mode == "train" and not tasks.train:
                 raise UserError("env.eval_task_ids holds out every task, so none is left to train on. Name fewer.")
+            taught = read_taught(run, tasks)
             announce(run, tasks)
             run.write_summary(status="running")
 
@@ -37,7 +39,7 @@ async def learn(run: Run) -> float | None:
                 with heavy_imports():
                     from waa_rl.backends.standalone.launch import launch
 
-                await launch(run, pool, tasks)
+                await launch(run, pool, tasks, taught[1] if taught else None)
         if config.uses_verl:
             await launch_engine(run)  # which leases the desktops itself
         return say_outcome(run)
@@ -47,7 +49,7 @@ def _needs_desktops(config: Config) -> bool:
     collects = config.uses_grounding and not config.grounding.screens
     if config.mode != "sft":
         return collects or not config.grounding.evaluate
-    return collects or config.trainer.eval_episodes > 0 or (config.sft.turns > 0 and config.sft.data == EXPERT)
+    return collects or config.trainer.eval_episodes > 0 or (config.sft.turns > 0 and not config.taught_files)
 
 
 def _check_engine(run: Run, tasks: TaskSet | None) -> None:

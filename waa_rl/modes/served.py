@@ -2,9 +2,9 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from dataclasses import fields, replace
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from dataclasses import asdict, fields, replace
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -15,15 +15,20 @@ from waa_rl.actions.dialects import DIALECTS
 from waa_rl.actions.dialects.spaces import ShownPixels
 from waa_rl.actions.types import Size
 from waa_rl.agents import Agent, Context
+from waa_rl.agents.budget import TokenBudget, Tokens
 from waa_rl.agents.chat_client import ChatClient, Server
 from waa_rl.agents.endpoint import IMAGE_SETTINGS, THINKING, EndpointAgent, image_part
 from waa_rl.config.schema import TINY, Config, Dimensions, PolicyConfig
 from waa_rl.config.served import preset_of_model, real_presets
+from waa_rl.config.shipped import presets
 from waa_rl.envs import Desktop, TaskSet
 from waa_rl.envs.addresses import endpoint, is_loopback
 from waa_rl.episode import Fault, Observation, Reply, Task, Turn
 from waa_rl.errors import UserError
+from waa_rl.files import check_format, read_json
+from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
+from waa_rl.tracking.run_directory import FORMAT, TOKENS
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +37,15 @@ _MAY_THINK = "qwen3_5", "ui_venus_2"  # the dialects of models whose chat templa
 _TRIAL = Task("trial", "Click the middle of the screen.")
 
 
-def _server(policy: PolicyConfig) -> Server:
+def server_of(policy: PolicyConfig) -> Server:
     return Server(**{field.name: getattr(policy, field.name) for field in fields(Server)})
 
 
 def check_served(config: Config) -> None:
     policy = config.policy
-    _check_address(config)
+    if not policy.url:
+        raise UserError("policy=endpoint needs the server's address. Set policy.url=http://HOST:PORT/v1.")
+    check_address(config, key_needed=policy.api_key_env != PolicyConfig.api_key_env)
     if not policy.model.strip():
         raise UserError("policy=endpoint needs the model's name on the server. Set policy.model=NAME.")
     if policy.load_in_4bit:
@@ -63,40 +70,57 @@ def check_served(config: Config) -> None:
         )
 
 
-def _check_address(config: Config) -> None:
+def check_address(config: Config, *, key_needed: bool) -> None:
     """No message here repeats a value that may be a key."""
-    policy, url = config.policy, config.policy.url
-    if not url:
-        raise UserError("policy=endpoint needs the server's address. Set policy.url=http://HOST:PORT/v1.")
-    export = "Export the key as WAA_RL_API_KEY."
+    policy, url = config.policy, config.policy.url or ""
+    usual = presets("policy")[policy.kind].get("api_key_env", PolicyConfig.api_key_env)
+    export = f"Export the key as {usual}."
     if re.search("[@?]", url):
         raise UserError(f"policy.url holds a login or a query, and the run's files would keep it. Remove it. {export}")
     try:
-        endpoint(url)
+        if url:
+            endpoint(url)
     except ValueError:
         raise UserError(f"policy.url={url} is not an address. Write it as http://HOST:PORT/v1.") from None
     if not re.fullmatch(r"[A-Z_][A-Z\d_]*", policy.api_key_env):
         raise UserError(f"policy.api_key_env takes the name of a variable, in capitals, and never a key. {export}")
-    key = _server(policy).key
-    if not key and policy.api_key_env != PolicyConfig.api_key_env:
+    key = server_of(policy).key
+    if not key and key_needed:
+        if policy.api_key_env == usual:
+            raise UserError(f"policy={policy.kind} needs an API key. {export}")
         raise UserError("The variable that policy.api_key_env names is not set. Export it, or leave the setting out.")
     if not re.fullmatch(r"[!-~]*", key):
         raise UserError(f"{policy.api_key_env} holds a space or a character that no key has. Export the key again.")
     if key and urlsplit(url).scheme == "http" and not is_loopback(url):
         log.warning("The key in %s goes to %s unencrypted. Use https, or an SSH tunnel.", policy.api_key_env, url)
-    if config.launch.name != "local" and is_loopback(url):
+    if config.launch.name != "local" and url and is_loopback(url):
         log.warning("The job runs on another machine, so policy.url=%s means a server on that machine.", url)
 
 
 @asynccontextmanager
 async def served_agent(run: Run, tasks: TaskSet) -> AsyncIterator[Agent]:
     policy = run.config.policy
-    async with aclosing(ChatClient(_server(policy))) as client:
+    async with aclosing(ChatClient(server_of(policy))) as client:
         try:
             await _try_out(run.config, client)
         except Fault as fault:
             raise UserError(f"The model server failed a trial request. {fault.message}. Read its log.") from None
-        yield EndpointAgent(policy.prompt_builder(), client, policy.image_processor, run.record_prompt)
+        with counting_tokens(run) as budget:
+            yield EndpointAgent(policy.prompt_builder(), client, policy.image_processor, run.record_prompt, budget)
+
+
+@contextmanager
+def counting_tokens(run: Run) -> Iterator[TokenBudget]:
+    """The budget is for the run directory, so it holds across a resume."""
+    path = run.path / TOKENS
+    stored = read_json(path) if path.exists() else {"format": FORMAT}
+    check_format(stored.pop("format", None), FORMAT, path)
+    spent = Tokens(**stored)
+    try:
+        yield TokenBudget(run.config.policy.token_budget, spent, lambda spent: run.write(TOKENS, asdict(spent)))
+    finally:
+        if spent.requests:
+            say(f"Tokens: {spent.input:,} in ({spent.cached:,} cached), {spent.output:,} out.")
 
 
 async def _try_out(config: Config, client: ChatClient) -> None:
@@ -106,7 +130,10 @@ async def _try_out(config: Config, client: ChatClient) -> None:
     past = replace(Turn.scripted(screen, click, "trial"), reply=Reply(builder.render(click, size)))
     turns, temperature = (past,) * (config.env.max_steps - 1), config.trainer.eval_temperature
     context = Context(_TRIAL, turns, screen, (), temperature, cast(Desktop, None))
-    reply = (await EndpointAgent(builder, client, policy.image_processor).act(context)).reply
+    trial = TokenBudget(None, Tokens(), lambda spent: None)
+    reply = (await EndpointAgent(builder, client, policy.image_processor, budget=trial).act(context)).reply
+    if policy.token_budget and not trial.spent.total:
+        raise UserError("This server reports no tokens, so policy.token_budget could not hold. Leave it out.")
     if reply.truncated:
         log.warning(
             "A trial reply was cut off at policy.max_new_tokens=%d. If the model reasons at length, raise that.",

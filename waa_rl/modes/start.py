@@ -17,7 +17,7 @@ def announce(run: Run, tasks: TaskSet | None) -> None:
     cautions = run.use_tasks(tasks) + plan.cautions(config, tasks) if tasks else []
     text = plan.describe(config, tasks, run.path)
     write_atomic(run.path / "plan.txt", f"{text}\n\n{plan.task_list(tasks) if tasks else ''}")
-    if not (config.dry_run and run.started):
+    if not (config.dry_run and run.resumable):
         run.write_config()
     say(text)
     if config.backend.name == "verl" and config.mode == "train":

@@ -90,7 +90,10 @@ class _Validation:
             raise UserError("Every task is held out. Name fewer in env.eval_task_ids.")
         self.task = self.tasks.train[0]
         announce(self.run, self.tasks)
-        if not self.config.policy.local:  # a model takes minutes to load, so it waits for its own phase
+        if self.config.policy.kind not in (
+            "local",
+            "person",
+        ):  # a model takes minutes to load, so it waits for its own phase
             self.agent = await self._stack.enter_async_context(open_agent(self.run, self.tasks))
         found = []
         for desktop in self.desktops:
@@ -196,7 +199,7 @@ async def validate(run: Run) -> None:
             "connectivity": validation.connectivity,
             "one scored rollout": validation.rollout,
         }
-        if config.policy.kind != "expert":
+        if config.policy.local or config.policy.remote:
             phases["model inference"] = validation.inference
         if config.policy.local:
             phases |= {"one update": validation.update, "updates with a resume": validation.resume}

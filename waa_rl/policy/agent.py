@@ -1,6 +1,8 @@
 """The local model as an agent. It gathers the turns of concurrent episodes into batches."""
 
 import asyncio
+import re
+from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,6 +13,8 @@ from waa_rl.concurrency import yield_to_others
 from waa_rl.episode import Episode, Query, Reply, Seed, Turn
 from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.policy import Policy
+
+_SENTENCE_END = re.compile(r"(?:[.!?]\s|[\n\u3002])\s*(?=\S)")
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,18 @@ class LocalAgent(PromptedAgent):
         return replace(turn, prompt=prompt, reply=reply, earlier=query.earlier)
 
     def _within_reach(self, turn: Turn) -> Turn:
-        """Without reasoning that would use up the reply: a model that learnt it would be cut off before its action."""
-        if turn.action and turn.reasoning:
-            _, taught = self.builder.demonstrated(turn.action, turn.observation.size, turn.reasoning)
-            if len(self.policy.tokens_of(taught)) > self.policy.settings.max_new_tokens:
-                return replace(turn, reasoning="")
-        return turn
+        """With as many of its last sentences as fit in a reply: a model that learnt more would be cut off."""
+        if not (turn.action and turn.reasoning):
+            return turn
+        action, text = turn.action, turn.reasoning
+        starts = [0, *(end.end() for end in _SENTENCE_END.finditer(text))]
+
+        def fits(start: int) -> bool:
+            _, taught = self.builder.demonstrated(action, turn.observation.size, text[start:])
+            return len(self.policy.tokens_of(taught)) <= self.policy.settings.max_new_tokens
+
+        first = 0 if fits(0) else bisect_left(starts, True, key=fits)
+        return replace(turn, reasoning=text[starts[first] :] if first < len(starts) else "")
 
     def clear_cache(self) -> None:
         self.policy.runner.forget()

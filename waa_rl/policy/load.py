@@ -68,7 +68,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     if adapter:
         learns = config.mode in ("train", "sft", "validate")
         model = load_adapter(model, processor.tokenizer, adapter, settings, base, learns=learns)
-    elif config.mode == "eval":
+    elif config.mode in ("eval", "collect"):
         model.requires_grad_(False)
     elif not full:
         model = new_adapter(model, settings)

@@ -1,7 +1,7 @@
 """The `curriculum` settings at work: which task comes next, and what joins a group that wholly failed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,22 @@ from waa_rl.episode import Episode, Group, Task
 from waa_rl.rollout import schedule
 from waa_rl.rollout.focus import Focus
 from waa_rl.rollout.groups import demonstrate
+from waa_rl.rollout.hints import plan_of
 from waa_rl.tracking.successes import SuccessStore
 
-Demonstrations = Mapping[str, Sequence[Episode]]
-"""By instruction."""
+
+@dataclass(frozen=True)
+class Demonstrations:
+    """What the `curriculum` settings name in files."""
+
+    joining: Mapping[str, Sequence[Episode]] = field(default_factory=dict)
+    """By instruction."""
+    hinting: Mapping[str, Sequence[Episode]] = field(default_factory=dict)
+    """By instruction, and by task id."""
+
+
+def _wholly_failed(group: Group) -> bool:
+    return bool(group.episodes) and not any(episode.reward for episode in group.episodes)
 
 
 class Curriculum:
@@ -41,6 +53,18 @@ class Curriculum:
             self._focus.note(group)
         return groups
 
+    async def plan(self, group: Group, index: int) -> str:
+        """For a group that wholly failed, and that no stored success will join. Empty if there is none to give."""
+        if not (self._settings.hints and _wholly_failed(group)) or await self._stored_success(group.task):
+            return ""
+        task, hinting = group.episodes[0].task, self._demonstrations.hinting
+        if self._settings.hints == EXPERT:
+            shown = await demonstrate(group.task, self._pool)
+        else:
+            choices = hinting.get(task.instruction.strip()) or hinting.get(task.id)
+            shown = choices[index % len(choices)] if choices else None
+        return plan_of(shown, task) if shown else ""
+
     def state_dict(self) -> dict[str, Any]:
         return self._focus.state_dict() | self._successes.state_dict()
 
@@ -50,7 +74,7 @@ class Curriculum:
 
     async def _rescue(self, group: Group, step: int) -> Group:
         """A stored success, or else a demonstration, joins the failures. It replaces none, so no VM time is lost."""
-        if not group.episodes or any(episode.reward for episode in group.episodes):
+        if not _wholly_failed(group):
             return group
         if not (found := await self._stored_success(group.task) or await self._demonstration(group.task, step)):
             return group
@@ -64,7 +88,7 @@ class Curriculum:
     async def _demonstration(self, task: Task, step: int) -> Episode | None:
         if self._settings.demonstrations == EXPERT:
             return await demonstrate(task, self._pool)
-        choices = self._demonstrations.get(task.instruction.strip())
+        choices = self._demonstrations.joining.get(task.instruction.strip())
         return choices[step % len(choices)] if choices else None
 
     def _remember(self, groups: Sequence[Group], step: int) -> None:

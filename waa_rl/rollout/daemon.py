@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from waa_rl.agents import Agent
+from waa_rl.agents import Agent, PromptedAgent
 from waa_rl.concurrency import cancel_all, gather_or_cancel, yield_to_others
 from waa_rl.config.parse import import_class
 from waa_rl.config.schema import Config
@@ -15,6 +15,7 @@ from waa_rl.episode import Episode, Group, Seed, Task
 from waa_rl.rollout import schedule
 from waa_rl.rollout.curriculum import Curriculum, Demonstrations
 from waa_rl.rollout.groups import attempt, joined
+from waa_rl.rollout.hints import retry_with_plan
 from waa_rl.rollout.play import play
 from waa_rl.tracking.successes import SuccessStore
 
@@ -44,7 +45,12 @@ class RolloutDaemon:
         config = self.config
         task = schedule.training_variant(config.env, self.choose_task(index), config.seed, index)
         seed = config.seed, schedule.TRAIN, index
-        return await self._group(task, config.algo.group_size, seed, config.policy.temperature)
+        group = await self._group(task, config.algo.group_size, seed, config.policy.temperature)
+        if isinstance(self.agent, PromptedAgent) and (plan := await self._curriculum.plan(group, index)):
+            return await retry_with_plan(
+                config, group, plan, self.agent, self.pool, (config.seed, schedule.HINT, index)
+            )
+        return group
 
     async def take(self, step: int) -> list[Group]:
         """The groups that follow `step` updates, in the order in which they began, so quick ones are not favoured.
@@ -119,10 +125,11 @@ class RolloutDaemon:
 
 
 def daemon_factory(
-    config: Config, folder: Path, pool: Pool, tasks: TaskSet, shown: Demonstrations
+    config: Config, folder: Path, pool: Pool, tasks: TaskSet, shown: Demonstrations | None = None
 ) -> Callable[[Agent], RolloutDaemon]:
     """In two steps, so that a wrong `backend.daemon_cls` is found before a model loads."""
     path = config.backend.daemon_cls
     daemon_class = import_class("backend.daemon_cls", path, RolloutDaemon) if path else RolloutDaemon
-    curriculum = Curriculum(config, pool, SuccessStore(folder, config.curriculum.replay_mb * 2**20), shown)
+    successes = SuccessStore(folder, config.curriculum.replay_mb * 2**20)
+    curriculum = Curriculum(config, pool, successes, shown or Demonstrations())
     return lambda agent: daemon_class(config, tasks, pool, agent, curriculum)

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from waa_rl.agents.expert import Expert
 from waa_rl.envs.pool import AGENT_FAULT, Pool
-from waa_rl.episode import Episode, Fault, Group, Seed, Task
+from waa_rl.episode import Declined, Discarded, Episode, Fault, Group, Seed, Task
 from waa_rl.rollout.play import EXPERT_LIMITS, play
 
 log = logging.getLogger(__name__)
@@ -16,14 +17,16 @@ async def attempt(run_episode: Callable[[Seed], Awaitable[Episode]], task: Task,
     faults: list[Fault] = []
     for retry in range(pool.env.retries + 1):
         try:
-            return Group(task, (await run_episode((*seed, retry)),), tuple(faults))
+            while True:
+                with suppress(Discarded):
+                    return Group(task, (await run_episode((*seed, retry)),), tuple(faults))
         except Fault as fault:
             faults.append(fault.with_traceback(None))
             if fault.desktop:
                 log.warning("Fault on %s in %s (%s)", fault.desktop, task.id, fault)
             elif fault.cause == AGENT_FAULT:
                 log.warning("Fault in %s (%s)", task.id, fault)
-            if not pool.usable(task):
+            if isinstance(fault, Declined) or not pool.usable(task):
                 break
     return Group(task, (), tuple(faults))
 

@@ -47,7 +47,7 @@ async def play(
     turns: list[Turn] = []
     ending: Ending | None = None
     final: Done | Fail | None = None
-    async with pool.lease(task, on) as slot:
+    async with agent.playing(), pool.lease(task, on) as slot:
         desktop, started = slot.desktop, time.monotonic()
         with slot.meter:
             first = seen = await desktop.reset(task)
@@ -58,9 +58,10 @@ async def play(
                 if turn is None:
                     ending = "no_action"
                     break
-                turns.append(as_offered(turn, desktop))
+                turn = as_offered(turn, desktop)
+                turns = agent.recorded(turns, turn)
                 with slot.meter:
-                    seen, final = await carry_out(desktop, turns[-1].action, seen)
+                    seen, final = await carry_out(desktop, turn.action, turn.observation)
                 if final:
                     ending = "done" if isinstance(final, Done) else "fail"
                 elif desktop.finished:
@@ -78,6 +79,7 @@ async def play(
             raise
         episode = Episode(told, tuple(turns), reward, ending, desktop.name, time.monotonic() - started)
         slot.accept(task, episode)
+        agent.scored(episode)
     if episode.seconds > _NEWSWORTHY_SECONDS:
         log.info("%s on %s: reward %g in %d turns.", task.id, episode.desktop, reward, len(turns))
     return episode

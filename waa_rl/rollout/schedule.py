@@ -10,7 +10,7 @@ from waa_rl.episode import Task
 from waa_rl.errors import UserError
 from waa_rl.rollout.focus import Focus
 
-_ORDER, _LAYOUT, TRAIN, EVAL, _FOCUS = range(5)  # separate random streams
+_ORDER, _LAYOUT, TRAIN, EVAL, _FOCUS, HINT = range(6)  # separate random streams
 
 
 def _usable(tasks: Sequence[Task], pool: Pool) -> list[Task]:

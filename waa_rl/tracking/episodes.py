@@ -1,6 +1,7 @@
 """Recorded episodes: one JSON line each, with every screenshot stored once, within a size limit."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -17,7 +18,7 @@ from waa_rl.errors import UserError
 from waa_rl.files import check_format, write_atomic
 
 FORMAT = 1
-_THUMBNAIL = 960, 960
+THUMBNAIL = 960, 960
 
 
 def record_files(folder: Path) -> list[Path]:
@@ -27,16 +28,20 @@ def record_files(folder: Path) -> list[Path]:
 
 def records_of(path: Path) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
-        try:
-            record = json.loads(line)
-        except ValueError as error:
-            raise UserError(f"{path}, line {number}: not valid JSON. Remove that line or the file.") from error
-        check_format(record.get("format"), FORMAT, path)
-        for turn in record.get("turns", ()):  # earlier releases told a demonstration only by its desktop
-            turn.setdefault("actor", "demonstration" if record["desktop"] == "demonstration" else POLICY)
-            if "reasoning" not in turn:
-                turn["reasoning"] = reasoning_of(turn.get("text", ""))
-        yield record
+        yield parse_record(line, path, number)
+
+
+def parse_record(line: bytes, path: Path, number: int) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(line)
+    except ValueError as error:
+        raise UserError(f"{path}, line {number}: not valid JSON. Remove that line or the file.") from error
+    check_format(record.get("format"), FORMAT, path)
+    for turn in record.get("turns", ()):  # earlier releases told a demonstration only by its desktop
+        turn.setdefault("actor", "demonstration" if record["desktop"] == "demonstration" else POLICY)
+        if "reasoning" not in turn:
+            turn["reasoning"] = reasoning_of(turn.get("text", ""))
+    return record
 
 
 def read_records(folder: Path) -> Iterator[dict[str, Any]]:
@@ -57,7 +62,7 @@ def thumbnail(folder: Path, digest: str) -> tuple[Image.Image, tuple[int, int]] 
     except OSError:
         return None
     size = image.size
-    image.thumbnail(_THUMBNAIL)
+    image.thumbnail(THUMBNAIL)
     return image, size
 
 
@@ -66,7 +71,7 @@ def _screens(record: dict[str, Any]) -> set[str]:
 
 
 class EpisodeStore:
-    def __init__(self, folder: Path, max_bytes: float, last_step: int) -> None:
+    def __init__(self, folder: Path, max_bytes: float, last_step: float) -> None:
         """Drops what was recorded after `last_step`, since those steps will be run again."""
         self._folder = folder
         self._max_bytes = max_bytes
@@ -84,8 +89,10 @@ class EpisodeStore:
                 path.unlink()
         self._bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
-    def record(self, step: int, split: str, groups: Sequence[Group], advantages: Sequence[Any] = ()) -> None:
-        """`advantages` holds, for each group, one number for each of its turns."""
+    def record(
+        self, step: int, split: str, groups: Sequence[Group], advantages: Sequence[Any] = ()
+    ) -> list[dict[str, Any]]:
+        """Returns what it wrote. `advantages` holds, for each group, one number for each of its turns."""
         path = self._folder / f"{step:06}_{split}.jsonl"
         if path in self._screens_of:
             self._remove(path)
@@ -98,13 +105,14 @@ class EpisodeStore:
                 details = {"fault": fault.cause, "message": fault.message, "desktop": fault.desktop}
                 records.append(head | details | {"screen": fault.frame and self._store(fault.frame)})
         if not records:
-            return
+            return []
         write_atomic(path, "".join(json.dumps(record) + "\n" for record in records))
         self._screens_of[path] = {digest for record in records for digest in _screens(record)}
         self._uses.update(self._screens_of[path])
         self._bytes += path.stat().st_size
         while self._bytes > self._max_bytes and len(self._screens_of) > 1:
             self._remove(next(iter(self._screens_of)))
+        return records
 
     def _episode(self, episode: Episode, advantages: Iterator[float | None]) -> dict[str, Any]:
         turns = [
@@ -133,7 +141,9 @@ class EpisodeStore:
     def _store(self, observation: Observation) -> str:
         path = screen_path(self._folder, observation.digest)
         if not path.exists():
-            write_atomic(path, observation.png, durable=False)
+            write_atomic(
+                path, observation.png, durable=self._max_bytes == math.inf
+            )  # a collection's are its whole point
             self._bytes += len(observation.png)
         return observation.digest
 

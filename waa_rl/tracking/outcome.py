@@ -18,6 +18,8 @@ def say_outcome(run: Run) -> float | None:
             f"Clicks inside the named widget on held-out screens: {summary['grounding']:.2f}. Details: {answers}",
             "bold",
         )
+    if run.config.mode == "sft" and (validation := run.path / "validation.json").exists():
+        say(scores.validation_line(read_json(validation)), "bold")
     if run.config.grounding.evaluate:
         return float(summary["grounding"])
     if after is not None or run.config.mode == "eval":

@@ -17,12 +17,12 @@ from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Usage
 from waa_rl.episode import Group, Task
-from waa_rl.files import write_atomic, write_json
+from waa_rl.files import read_json, write_atomic, write_json
 from waa_rl.tracking import checkpoint_files, run_directory
 from waa_rl.tracking.console import progress
 from waa_rl.tracking.diagnosis import Comparison, learning_metrics
 from waa_rl.tracking.episodes import EpisodeStore
-from waa_rl.tracking.run_directory import FORMAT, Metrics, read_metrics, read_summary
+from waa_rl.tracking.run_directory import COLLECTION, FORMAT, Metrics, read_metrics, read_summary
 from waa_rl.tracking.scores import tally
 from waa_rl.tracking.split import Split, named
 from waa_rl.tracking.state import State
@@ -83,9 +83,9 @@ class Run:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(run_directory.locked(self.path))
-            if self.started and self.config.launch.name == "local":  # elsewhere, the job itself checks
+            if self.resumable and self.config.launch.name == "local":  # elsewhere, the job itself checks
                 check_resumable(self.path, self.config)
-            self._old_summary, self._unlock = not self.started, stack.pop_all().close
+            self._old_summary, self._unlock = not self.resumable, stack.pop_all().close
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -94,6 +94,11 @@ class Run:
     @property
     def started(self) -> bool:
         return bool(checkpoint_files.checkpoints(self.path))
+
+    @property
+    def resumable(self) -> bool:
+        """It holds work that no other run may replace."""
+        return self.started or (self.path / COLLECTION).exists()
 
     @property
     def step(self) -> int:
@@ -218,6 +223,8 @@ class Run:
         if groups := update.groups:
             waited = time.monotonic() - self._step_began - (row["time/update"] or 0)
             row = learning_metrics(groups, update.comparisons, state.step) | row | {"time/rollout": waited}
+            if self.config.curriculum.hints:
+                row["train/hinted"] = sum(group.hinted for group in groups)
             limit = self.config.record.groups_per_step
             kept = [n for n, group in enumerate(groups) if limit is None or n < limit or group.faults]
             advantages = [c.advantages if (c := update.comparisons[n]) else [0.0] * len(groups[n].turns) for n in kept]
@@ -228,13 +235,16 @@ class Run:
         if groups:
             state.watch_flat(groups, self.config.trainer)
 
-    def due(self, what: Literal["save", "eval", "grounding", "end"]) -> bool:
+    def due(self, what: Literal["save", "eval", "grounding", "validation", "end"]) -> bool:
         trainer, step = self.config.trainer, self.step
         if what == "end":
             return not self._step_ended
         if what == "save":  # the first checkpoint waits for the evaluation before training, which it holds
             return step > 0 and (step == trainer.steps or step % trainer.save_every == 0)
         scheduled = step in (0, trainer.steps) or (trainer.eval_every and step % trainer.eval_every == 0)
+        if what == "validation":
+            epoch = self.state.row.get("train/epoch") or 0  # which grows by the same amount in every step
+            return bool(scheduled or (self.config.sft.epochs and round(epoch, 9) % 1 < epoch / step - 1e-9))
         if what == "grounding":  # its controls take the place of a score before training
             return bool(scheduled and step)
         return bool(scheduled and trainer.eval_episodes and self._tasks.held_out)
@@ -254,6 +264,13 @@ class Run:
         self.write_summary(grounding=scores["success"])
         return {f"grounding/{name}": scores[name] for name in ("success", "other_screen")}
 
+    def record_validation(self, scores: dict[str, Any]) -> Metrics:
+        """Of the held-out demonstrations. The file keeps the untaught model's scores beside the latest."""
+        path = self.path / "validation.json"
+        before = scores if not self.step else read_json(path)["before"] if path.exists() else None
+        self.write(path.name, {"step": self.step} | scores | {"before": before})
+        return {f"validation/{name}": scores[name] for name in ("loss", "accuracy")}
+
     def end_step(self, more: Metrics | None = None) -> Metrics:
         """Write the step's row. A checkpoint holds enough to do this again, but for `more`."""
         if self.step:
@@ -265,7 +282,7 @@ class Run:
             self._summarise()
         else:
             self.state.eval_before = self._scores.get("eval/success")
-            row = {"step": 0, "eval/success": self.state.eval_before}
+            row = {"step": 0, "eval/success": self.state.eval_before} | (more or {})
         self._wandb.log(row)
         self._scores, self._step_ended = {}, True
         return row

@@ -16,6 +16,9 @@ from waa_rl.files import check_format, read_json, read_text, write_atomic
 
 FORMAT = 1
 JOB = "job.json"
+COLLECTION = "collection.json"
+"""It is there once `mode=collect` has scored an episode."""
+TOKENS = "tokens.json"
 
 Metrics = dict[str, float | None]
 

@@ -51,6 +51,27 @@ def table(scores: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def collection_table(tasks: dict[str, dict[str, int]]) -> str:
+    """Of many tasks, only those with no success are listed."""
+    rows = {task: row for task, row in tasks.items() if len(tasks) <= _MOST_ROWS or not row["successes"]}
+    columns = "episodes", "successes", "turns", "faults"
+    total = {column: sum(row[column] for row in tasks.values()) for column in columns}
+    rows = dict(list(rows.items())[:_MOST_ROWS]) | {"(all)": total}
+    width = max(map(len, rows))
+    lines = [f"{task:<{width}}" + "".join(f"{row[column]:11}" for column in columns) for task, row in rows.items()]
+    return "\n".join([f"{'task':<{width}}" + "".join(f"{column:>11}" for column in columns), *lines])
+
+
+def validation_line(scores: dict[str, Any]) -> str:
+    def change(name: str) -> str:
+        return f"{scores[name]:.2f}" + (f" (untaught {before[name]:.2f})" if (before := scores["before"]) else "")
+
+    return (
+        f"On {scores['turns']} turns of {scores['episodes']} held-out demonstration(s): "
+        f"action accuracy {change('accuracy')}, loss {change('loss')}."
+    )
+
+
 def grounding_table(scores: dict[str, Any]) -> str:
     rows = scores["applications"] | {"(all)": scores}
     width = max(map(len, ["application", *rows]))

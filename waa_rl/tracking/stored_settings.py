@@ -12,7 +12,7 @@ from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
 from waa_rl.errors import UserError
 from waa_rl.tracking.checkpoint_files import checkpoints, step_of
-from waa_rl.tracking.run_directory import flat, read_config, read_summary
+from waa_rl.tracking.run_directory import COLLECTION, flat, read_config, read_summary
 from waa_rl.tracking.secrets import without_secrets
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ _OPTION = {"env": "_target_", "algo": "_target_", "policy": "model", "hardware":
 
 def resumes(run: Path, values: Mapping[str, Any]) -> bool:
     """Whether these settings go on with a run that lies in `run`."""
+    if values["mode"] == "collect":
+        return (run / COLLECTION).exists()
     return bool(checkpoints(run)) and values["mode"] in ("train", "sft")
 
 
@@ -52,6 +54,8 @@ def with_stored(run: Path, values: Mapping[str, Any], given: Collection[str]) ->
             merged[group] = deepcopy(values[group])
         elif name in values[group]:
             merged[group][name] = values[group][name]
+    if "trainer.steps" in given and "sft.epochs" not in given:  # which would hide it
+        merged["sft"]["epochs"] = None
     composed = dict(flat(values))
     kept = {key: value for key, value in flat(merged) if composed.get(key, value) not in (value, "???")}
     if kept:
@@ -78,16 +82,25 @@ def _changes(run: Path, config: Config) -> list[str]:
 def finished_summary(run: Path, config: Config) -> dict[str, Any] | None:
     """The summary, if `run` holds all that `config` asks for."""
     summary = read_summary(run)
-    enough = summary.get("status") == "finished" and (config.mode == "eval" or summary["steps"] == config.trainer.steps)
-    return summary if enough and not _changes(run, config) else None
+    if summary.get("status") != "finished" or _changes(run, config):
+        return None
+    if config.mode == "collect":
+        return summary if summary["episodes"] >= config.collect.episodes else None
+    return summary if config.mode == "eval" or summary["steps"] == config.trainer.steps else None
 
 
 def check_resumable(run: Path, config: Config) -> None:
     if changes := _changes(run, config):
+        key = "policy.lora_checkpoint" if checkpoints(run) else "sft.data"
         raise UserError(
             f"{run} holds a run with other settings:\n" + "\n".join(changes) + "\nLeave them out to "
-            f"resume. To build on it, use another hydra.run.dir and policy.lora_checkpoint={run}"
+            f"resume. To build on it, use another hydra.run.dir and {key}={run}"
         )
-    steps, reached = config.trainer.steps, step_of(checkpoints(run)[-1])
-    if steps < reached:
-        raise UserError(f"trainer.steps={steps}, but {run} is at step {reached}. Set it to that or more.")
+    if not (config.mode == "sft" and config.sft.epochs):  # whose steps are known once the data is read
+        check_long_enough(run, config.trainer.steps, f"trainer.steps={config.trainer.steps}")
+
+
+def check_long_enough(run: Path, steps: int, setting: str) -> None:
+    for newest in checkpoints(run)[-1:]:
+        if steps < (reached := step_of(newest)):
+            raise UserError(f"{setting}, but {run} is at step {reached}. Set it to that or more.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 
@@ -10,12 +9,13 @@ from waa_rl.backends.standalone.loop import train
 from waa_rl.backends.standalone.supervised import SupervisedTrainer
 from waa_rl.backends.standalone.trainer import Trainer
 from waa_rl.config.parse import import_class
-from waa_rl.config.schema import EXPERT, HardwareConfig
-from waa_rl.data.demonstrations import by_instruction, read_demonstrations
+from waa_rl.config.schema import HardwareConfig
+from waa_rl.data.demonstrations import for_curriculum
 from waa_rl.data.examples import ExampleLoader
 from waa_rl.data.grounding.collect import labelled_screens
 from waa_rl.data.grounding.measure import measure
 from waa_rl.data.grounding.questions import Questions
+from waa_rl.data.validation import Examples
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
@@ -24,11 +24,13 @@ from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.load import load_policy
 from waa_rl.rollout.daemon import RolloutDaemon, daemon_factory
 from waa_rl.tracking.run import Run
+from waa_rl.tracking.run_directory import Metrics
 
 
-async def launch(run: Run, pool: Pool, tasks: TaskSet) -> None:
+async def launch(run: Run, pool: Pool, tasks: TaskSet, stored: Examples | None) -> None:
+    """`stored` is what `mode=sft` has read from files."""
     with explaining_memory(run.config.hardware):
-        await (_teach if run.config.mode == "sft" else _reinforce)(run, pool, tasks)
+        await (_teach(run, pool, tasks, stored) if run.config.mode == "sft" else _reinforce(run, pool, tasks))
 
 
 @contextmanager
@@ -48,7 +50,7 @@ def build(run: Run, pool: Pool, tasks: TaskSet) -> tuple[RolloutDaemon, Trainer]
     """The two halves of RL."""
     path = run.config.backend.trainer_cls
     trainer_class: type[Trainer] = import_class("backend.trainer_cls", path, Trainer) if path else Trainer
-    shown = by_instruction(run.config.curriculum.demonstrations, tasks)
+    shown = for_curriculum(run.config, tasks)
     make_daemon = daemon_factory(run.config, run.path, pool, tasks, shown)
     agent = local_agent(run)
     return make_daemon(agent), trainer_class(run.config, agent)
@@ -65,16 +67,24 @@ async def _reinforce(run: Run, pool: Pool, tasks: TaskSet) -> None:
     await train(run, rollouts, trainer, rollouts)
 
 
-async def _teach(run: Run, pool: Pool, tasks: TaskSet) -> None:
+async def _teach(run: Run, pool: Pool, tasks: TaskSet, stored: Examples | None) -> None:
     config = run.config
-    from_files = config.sft.turns and config.sft.data != EXPERT
-    stored = read_demonstrations("sft.data", config.sft.data, tasks) if from_files else []
     questions, held_out = None, []
     if config.sft.grounding:
         questions = Questions(config, await labelled_screens(config, run.path, pool, tasks, "train")).take
         held_out = await labelled_screens(config, run.path, pool, tasks, "held_out")
-    make_daemon = daemon_factory(run.config, run.path, pool, tasks, {})
+    make_daemon = daemon_factory(run.config, run.path, pool, tasks)
     agent = local_agent(run)
-    examples = ExampleLoader(config, tasks.train, pool, stored, questions)
-    grounding = partial(measure, agent, pool.desktops[0], held_out, config.grounding.questions) if held_out else None
-    await train(run, examples, SupervisedTrainer(config, agent), make_daemon(agent), grounding)
+    examples = ExampleLoader(config, tasks.train, pool, stored.taught if stored else [], questions)
+    trainer = SupervisedTrainer(config, agent, examples.epochs)
+
+    async def measures() -> Metrics:
+        found: Metrics = {}
+        if stored and stored.held_out and run.due("validation"):
+            scores = await trainer.validate(stored.held_out)
+            found |= run.record_validation(scores | {"episodes": stored.held_out_episodes})
+        if held_out and run.due("grounding"):
+            found |= run.record_grounding(await measure(agent, pool.desktops[0], held_out, config.grounding.questions))
+        return found
+
+    await train(run, examples, trainer, make_daemon(agent), measures)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from waa_rl.backends.standalone.base import BaseTrainer
 from waa_rl.concurrency import off_loop, uninterrupted
@@ -12,6 +12,7 @@ from waa_rl.errors import UserError
 from waa_rl.rollout.daemon import RolloutDaemon
 from waa_rl.signals import cancel_on_signal
 from waa_rl.tracking.run import Run, Stateful
+from waa_rl.tracking.run_directory import Metrics
 
 Batch = TypeVar("Batch")
 Batch_co = TypeVar("Batch_co", covariant=True)
@@ -30,8 +31,9 @@ async def train(
     source: Source[Batch],
     trainer: BaseTrainer[Batch],
     rollouts: RolloutDaemon,
-    grounding: Callable[[], Awaitable[dict[str, Any]]] | None = None,
+    measures: Callable[[], Awaitable[Metrics]] | None = None,
 ) -> None:
+    """`measures` takes whatever further ones are due after a step."""
     in_background = partial(off_loop, inline=run.config.env.instant)
 
     async def learn(batch: Batch) -> None:
@@ -43,7 +45,7 @@ async def train(
             await in_background(lambda: run.save(trainer, source))
         if run.due("eval"):
             run.record_evaluation(await rollouts.evaluate(rollouts.tasks.held_out))
-        run.end_step(run.record_grounding(await grounding()) if grounding and run.due("grounding") else None)
+        run.end_step(await measures() if measures else None)
 
     with cancel_on_signal(), run.training(trainer, source):
         try:

@@ -2,26 +2,82 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from waa_rl.actions.types import Action, InvalidAction, Size
 from waa_rl.backends.standalone.base import BaseTrainer
+from waa_rl.config.schema import Config
+from waa_rl.data import validation
 from waa_rl.data.examples import Example
 from waa_rl.episode import Turn
+from waa_rl.policy.agent import LocalAgent
+from waa_rl.tracking.console import progress
 from waa_rl.tracking.run import Update
 from waa_rl.tracking.run_directory import Metrics
 
 
+class _Judged(NamedTuple):
+    shown: Action
+    found: Action | None
+    screen: Size
+    loss: float
+    tokens: int
+
+
 class SupervisedTrainer(BaseTrainer[Sequence[Example]]):
+    def __init__(self, config: Config, agent: LocalAgent, epochs: Callable[[int], float | None]) -> None:
+        """`epochs` turns a number of steps into passes through the data."""
+        super().__init__(config, agent)
+        self._epochs = epochs
+
     async def learn(self, batch: Sequence[Example]) -> Update:
         started = time.monotonic()
         if self.config.env.instant:
             self.agent.clear_cache()  # a resumed run has none, and must give the same numbers
         metrics = await self.agent.executor.run(lambda: self._update(batch))
         self._advance()
+        if epochs := self._epochs(self.policy.version):
+            metrics["train/epoch"] = epochs
         return Update(metrics | {"time/update": time.monotonic() - started}, [one.episode.task for one in batch])
+
+    async def validate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        """The loss on turns that are not taught, and how often the greedy reply is the demonstrated action."""
+        size, judged = self.config.sft.batch_size, list[_Judged]()
+        with progress("validation", len(examples)) as show:
+            for start in range(0, len(examples), size):
+                judged += await self.agent.executor.run(partial(self._judge, list(examples[start : start + size])))
+                show(len(judged), "")
+        loss = sum(one.loss for one in judged) / sum(one.tokens for one in judged)
+        invalid = sum(one.found is None for one in judged)
+        right = [validation.agrees(one.found, one.shown, one.screen) for one in judged]
+        return validation.scores([one.shown for one in judged], right, invalid, loss)
+
+    @torch.no_grad()
+    def _judge(self, batch: Sequence[Example]) -> list[_Judged]:
+        policy, turns = self.policy, [self.agent.imitate(one.episode, one.number) for one in batch]
+        if self.config.env.instant:
+            self.agent.clear_cache()
+        queries, replies = [turn.query for turn in turns], [turn.reply.token_ids for turn in turns]
+        losses: dict[int, float] = {}
+        for rows in policy.runner.passes(queries, replies):
+            logprobs = policy.logprobs([queries[row] for row in rows], [replies[row] for row in rows], 1.0)
+            losses.update(zip(rows, (-logprobs.sum(1)).tolist(), strict=True))
+        unaided = [replace(query, prompt=replace(query.prompt, prefill="")) for query in queries]
+        judged = []
+        for row, (turn, reply) in enumerate(zip(turns, policy.sample(unaided, [(0,)] * len(turns), 0.0), strict=True)):
+            found, screen = None, turn.observation.size
+            with suppress(InvalidAction):
+                found = self.agent.builder.parse(reply.text, screen)
+            assert turn.action is not None
+            judged.append(_Judged(turn.action, found, screen, losses[row], len(replies[row])))
+        return judged
 
     def _update(self, batch: Sequence[Example]) -> Metrics:
         policy, turns = self.policy, [self.agent.imitate(one.episode, one.number) for one in batch]

@@ -76,5 +76,5 @@ class Trainer(BaseTrainer[Sequence[Group]]):
         """A demonstration has no tokens until it is put in this model's words."""
         if not episode.replayed or all(turn.reply.token_ids for turn in episode.turns):
             return episode
-        turns = (self.agent.imitate(episode, number) for number, turn in enumerate(episode.turns) if turn.action)
+        turns = (self.agent.imitate(episode, number) for number, turn in enumerate(episode.turns) if turn.teachable)
         return replace(episode, turns=tuple(turns))

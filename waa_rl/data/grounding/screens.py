@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from waa_rl.data.demonstrations import StoredScreen
+from waa_rl.data.stored_screens import StoredScreen
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Label, Observation, Task
 from waa_rl.errors import UserError
@@ -60,7 +60,7 @@ def read_screens(folder: Path, side: Side, tasks: TaskSet) -> list[Screen]:
     if side == "held_out":
         trained = {one.digest for path in episode_paths(folder, "train") for one in _read(path)}
         return [one for one in screens.values() if one.digest not in trained]
-    reserved = {task.id for task in tasks.held_out} - {task.id for task in tasks.train}
+    reserved = {task.id for task in tasks.reserved}
     return [one for one in screens.values() if one.task.id not in reserved]
 
 

@@ -86,6 +86,10 @@ class LinuxDesktop(Desktop):
         else:
             await self._sandbox.call("act", calls=calls(action, APPS[self._variant.app].key_seconds))
 
+    async def glance(self) -> Observation:
+        await self._sandbox.call("look", limit=0)
+        return await self._observation()
+
     async def _observation(self) -> Observation:
         sandbox = self._sandbox
         return await off_loop(lambda: Observation(sandbox.screenshot()), inline=False)

@@ -125,6 +125,10 @@ class WaaDesktop(Desktop):
         if not isinstance(action, Wait):
             self._acted_at = time.monotonic()
 
+    async def glance(self) -> Observation:
+        self._frame = await self._live(await self.guest.screenshot())
+        return self._frame
+
     async def _live(self, frame: Observation, cause: str = "screenshot") -> Observation:
         settings = self._settings
         settling = Settling(settings.quiet_seconds, 0, settings.settle_seconds)

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator
 from statistics import fmean
+from typing import Any
 
 from waa_rl.tracking.report.runs import StoredRun
+from waa_rl.tracking.scores import validation_line
 from waa_rl.tracking.split import named
 
 Finding = tuple[bool, str]
@@ -22,6 +24,10 @@ def _mean(run: StoredRun, metric: str) -> float | None:
 def _outcome(run: StoredRun) -> Iterator[Finding]:
     if run.error:
         yield False, f"The run failed: {run.error}"
+    if collection := run.collection:
+        yield from _collection(collection)
+    if validation := run.validation:
+        yield validation["accuracy"] > (validation["before"] or {}).get("accuracy", 0), validation_line(validation)
     scores, episodes = run.values("eval/success"), run.scores.get("episodes")
     if seen := run.scores.get("trained_on"):
         yield False, f"The model was trained on {named(seen)}, so its success here is not held-out success."
@@ -38,6 +44,16 @@ def _outcome(run: StoredRun) -> Iterator[Finding]:
             yield False, f"Held-out success fell {change}. Lower trainer.lr, or set algo.kl_coef."
     elif not scores and len(run.rows) > 1:
         yield False, "Nothing was evaluated, so only success on trained tasks is known. Set env.eval_task_ids."
+
+
+def _collection(collection: dict[str, Any]) -> Iterator[Finding]:
+    tasks = collection["tasks"]
+    unsolved = [task for task, counts in tasks.items() if not counts["successes"]]
+    yield len(unsolved) < len(tasks), f"{len(tasks) - len(unsolved)} of {len(tasks)} tasks have a success to teach."
+    if unsolved:
+        yield False, f"There is none yet for {named(unsolved)}. Raise collect.episodes, or try another teacher."
+    if held_out := collection["held_out"]:
+        yield False, f"Held-out tasks were collected: {named(held_out)}. They are taught only with sft.held_out=true."
 
 
 def _signal(run: StoredRun) -> Iterator[str]:

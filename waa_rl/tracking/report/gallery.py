@@ -7,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from PIL import Image
+
 from waa_rl.tracking.episodes import record_files, records_of, thumbnail
 
 T = TypeVar("T")
 
-_TURN_FIELDS = ("screen", "text", "action", "problem", "advantage")
+_TURN_FIELDS = ("screen", "action", "problem", "advantage")
 _EVALUATED_SIDE_BY_SIDE = 8
 
 
-def _ends_first(items: Sequence[T]) -> list[T]:
+def ends_first(items: Sequence[T]) -> list[T]:
     """The last, the first, the middle, the quarters...: any start of this order covers the whole."""
     inner = sorted(range(1, len(items) - 1), key=lambda place: -(place & -place))
     return [items[place] for place in dict.fromkeys([len(items) - 1, 0, *inner])] if items else []
@@ -34,17 +36,20 @@ def _groups_of(path: Path) -> list[list[dict[str, Any]]]:
 
 def _candidates(folder: Path, most: int) -> Iterator[list[dict[str, Any]]]:
     files = record_files(folder)
-    evaluations = _ends_first([path for path in files if path.stem.endswith("eval")])[:2]
-    training = _ends_first([path for path in files if path.stem.endswith("train")])
+    evaluations = ends_first([path for path in files if path.stem.endswith("eval")])[:2]
+    training = ends_first([path for path in files if path.stem.endswith("train")])
     read = [_groups_of(path) for path in [*training[:2], *evaluations, *training[2:]][:most]]
     for place in range(max(map(len, read), default=0)):
         yield from (groups[place] for groups in read if place < len(groups))
 
 
 def _picture(folder: Path, digest: str) -> dict[str, Any] | None:
-    if (found := thumbnail(folder, digest)) is None:
-        return None
-    (image, size), content = found, io.BytesIO()
+    return embedded(*found) if (found := thumbnail(folder, digest)) else None
+
+
+def embedded(image: Image.Image, size: tuple[int, int]) -> dict[str, Any]:
+    """The thumbnail of a screenshot of `size`, as a page holds it."""
+    content = io.BytesIO()
     image.save(content, "WEBP", lossless=image.width <= 256, quality=60, method=0)
     return {"size": size, "data": f"data:image/webp;base64,{base64.b64encode(content.getvalue()).decode()}"}
 
@@ -53,7 +58,10 @@ def _shown(record: dict[str, Any]) -> dict[str, Any]:
     if "fault" in record:
         turns = [{"screen": record["screen"], "text": record["message"]}]
         return {"task": record["task"], "fault": record["fault"], "turns": turns}
-    turns = [{field: turn[field] for field in _TURN_FIELDS} for turn in record["turns"]]
+    turns = [
+        {field: turn[field] for field in _TURN_FIELDS} | {"text": turn["text"] or turn["reasoning"]}
+        for turn in record["turns"]
+    ]
     return {field: record[field] for field in ("task", "reward", "ending", "replayed")} | {"turns": turns}
 
 

@@ -23,7 +23,7 @@ _HERE = Path(__file__).parent
 NAME = "report.html"
 
 
-def _write(folder: Path, template: str, data: dict[str, Any], **fields: Any) -> Path:
+def _write(folder: Path, template: str, data: dict[str, Any], name: str = NAME, **fields: Any) -> Path:
     plotting = [(files("plotly") / "package_data/plotly.min.js").read_text("utf-8")] if data["charts"] else []
     scripts = [*plotting, (_HERE / "report.js").read_text("utf-8")]
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
@@ -35,13 +35,14 @@ def _write(folder: Path, template: str, data: dict[str, Any], **fields: Any) -> 
         data=json.dumps(data).replace("<", "\\u003c"),
         **fields,
     )
-    write_atomic(folder / NAME, page.encode(errors="replace"), durable=False)
-    return folder / NAME
+    write_atomic(folder / name, page.encode(errors="replace"), durable=False)
+    return folder / name
 
 
 def write_run(folder: Path, settings: ReportConfig) -> Path:
     run = StoredRun.read(folder)
     data = {"charts": curves.of_run(run)} | gallery(folder / "episodes", settings.groups, settings.max_mb * 2**20)
+    data["unit"] = "episode" if run.collection else "step"
     return _write(
         folder,
         "run.html",
@@ -52,6 +53,11 @@ def write_run(folder: Path, settings: ReportConfig) -> Path:
         has_episodes=bool(data["groups"]),
         settings=yaml.safe_dump(without_secrets(run.config), sort_keys=False, allow_unicode=True),
     )
+
+
+def write_demonstrations(folder: Path, sources: list[str], recordings: list[dict[str, Any]]) -> Path:
+    data = {"charts": [], "recordings": recordings}
+    return _write(folder, "demonstrations.html", data, "demonstrations.html", sources=sources, shown=len(recordings))
 
 
 def runs_in(folder: Path) -> list[StoredRun]:

@@ -88,6 +88,14 @@ function inWords(action) {
   return `${action.type.replace("_", " ")} ${detail}`.trim();
 }
 
+function showScreen(card, picture, action) {
+  const [width, height] = picture.size;
+  const svg = draw(card, "svg", { viewBox: `0 0 ${width} ${height}` });
+  draw(svg, "image", { href: picture.data, width, height, preserveAspectRatio: "none" });
+  if (action) drawAction(svg, action, picture.size);
+  svg.addEventListener("click", () => card.classList.toggle("large"));
+}
+
 function showEpisode(card, episode, turnNumber) {
   const ended = turnNumber >= episode.turns.length;
   const turn = episode.turns[Math.min(turnNumber, episode.turns.length - 1)];
@@ -97,14 +105,7 @@ function showEpisode(card, episode, turnNumber) {
   const head = add(card, "div", `verdict ${episode.reward >= 1 ? "good" : "bad"}`, verdict);
   if (!episode.fault) add(head, "span", "quiet", ` · ${episode.replayed ? "replayed" : episode.ending}`);
   add(card, "div", "instruction", episode.task.instruction);
-  const picture = data.pictures[turn.screen];
-  if (picture) {
-    const [width, height] = picture.size;
-    const svg = draw(card, "svg", { viewBox: `0 0 ${width} ${height}` });
-    draw(svg, "image", { href: picture.data, width, height, preserveAspectRatio: "none" });
-    if (turn.action) drawAction(svg, turn.action, picture.size);
-    svg.addEventListener("click", () => card.classList.toggle("large"));
-  }
+  if (data.pictures[turn.screen]) showScreen(card, data.pictures[turn.screen], turn.action);
   add(card, "pre", "reply", turn.text);
   if (turn.problem) add(card, "div", "bad", `invalid: ${turn.problem}`);
   if (turn.advantage != null) {
@@ -132,7 +133,7 @@ function viewer() {
     const scored = episodes.filter((episode) => !episode.fault && !episode.replayed);
     const won = scored.filter((episode) => episode.reward >= 1).length;
     const what = split === "eval" ? "evaluation" : episodes[0].task.id;
-    add(byId("group"), "option", "", `step ${at} · ${what} · ${won} of ${scored.length} succeeded`);
+    add(byId("group"), "option", "", `${data.unit} ${at} · ${what} · ${won} of ${scored.length} succeeded`);
   }
   const wide = Object.values(data.pictures).some((picture) => picture?.size[0] > 400);
   byId("episodes").style.setProperty("--card", wide ? "300px" : "150px");
@@ -150,6 +151,20 @@ function viewer() {
   choose();
 }
 
+function preview(episode) {
+  const section = add(byId("recordings"), "section", "recording");
+  add(section, "h2", "", episode.instruction);
+  add(section, "p", "quiet", episode.place);
+  const steps = add(section, "div", "steps");
+  episode.turns.forEach((turn, number) => {
+    const card = add(steps, "div", "episode");
+    add(card, "div", turn.problem ? "verdict bad" : "verdict", `${number + 1}${turn.problem && `. Not taught: ${turn.problem}`}`);
+    showScreen(card, turn.picture, turn.action);
+    add(card, "pre", "reply", turn.text);
+  });
+}
+
+data.recordings?.forEach(preview);
 if (data.groups?.length) viewer();
 if (data.charts.length) {
   byId("axis").addEventListener("change", plot);

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from waa_rl.files import check_format, read_json
-from waa_rl.tracking.run_directory import FORMAT, JOB, Metrics, read_config, read_metrics
+from waa_rl.tracking.run_directory import COLLECTION, FORMAT, JOB, Metrics, read_config, read_metrics
 
 AXES = {"step": "steps", "episodes": "episodes", "vm/hours": "VM-hours"}
 
@@ -39,11 +39,21 @@ class StoredRun:
         summary, rows = _optional(path / "summary.json"), read_metrics(path)
         first = summary.get("eval_after" if summary.get("mode") == "eval" else "eval_before")
         hours: Metrics = {"vm/hours": 0.0} if rows and "vm/hours" in rows[0] else {}
-        rows = [{"step": 0, "eval/success": first, **hours}, *rows]
+        untaught = _optional(path / "validation.json").get("before") or {}
+        judged = {f"validation/{name}": untaught[name] for name in ("loss", "accuracy") if name in untaught}
+        rows = [{"step": 0, "eval/success": first, **hours, **judged}, *rows]
         counts = accumulate(row.get("train/episodes") or 0 for row in rows)
         rows = [row | {"episodes": count} for row, count in zip(rows, counts, strict=True)]
         config = read_config(path) if (path / "config.yaml").exists() else {}
         return cls(path, config, summary, _optional(path / JOB), _optional(path / "eval.json"), rows)
+
+    @property
+    def collection(self) -> dict[str, Any]:
+        return _optional(self.path / COLLECTION)
+
+    @property
+    def validation(self) -> dict[str, Any]:
+        return _optional(self.path / "validation.json")
 
     @property
     def status(self) -> str:

@@ -1,0 +1,9 @@
+# OpenAI's computer-use API, as a teacher. Screenshots go to the vendor: see docs/teachers.md.
+agent: openai
+model: gpt-6.2-sol
+api_key_env: OPENAI_API_KEY
+max_pixels: 1024000  # 1280x800. The vendor may shrink a larger picture, and clicks would then miss.
+max_new_tokens: 8192
+max_requests: 4
+request_timeout: 300
+give_up_seconds: 900

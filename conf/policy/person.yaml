@@ -1,0 +1,3 @@
+# You, through a page in your browser: see docs/person.md.
+agent: person
+model: person

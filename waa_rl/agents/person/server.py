@@ -1,0 +1,113 @@
+"""The page's HTTP server. Whoever reaches it controls a desktop, so it needs a token and refuses other origins."""
+
+import asyncio
+import json
+import re
+import secrets
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from socketserver import ThreadingTCPServer
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urlsplit
+
+from waa_rl.actions import InvalidAction
+from waa_rl.agents.person.agent import Person
+from waa_rl.errors import UserError
+
+T = TypeVar("T")
+
+_BODY_LIMIT = 2**16
+# Any port, as an SSH tunnel may have another. Another name would be a site that resolves to this machine.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_POLICY = (
+    "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; img-src 'self' data:; connect-src 'self'; "
+    "frame-ancestors 'none'; form-action 'none'; base-uri 'none'"
+)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: "PageServer"
+    timeout = 30
+
+    def _answer(self) -> None:
+        address, host, person = urlsplit(self.path), self.headers.get("Host", ""), self.server.person
+        query = dict(parse_qsl(address.query))
+        if not _OWN_HOST.fullmatch(host) or self.headers.get("Origin", f"http://{host}") != f"http://{host}":
+            return self._send(403, "text/plain", b"Only this page itself may ask.")
+        if not secrets.compare_digest(query.get("token", "").encode(), self.server.token.encode()):
+            return self._send(403, "text/plain", b"Open the whole address that the command printed.")
+        match self.command, address.path:
+            case "GET", "/":
+                self._send(200, "text/html; charset=utf-8", self.server.page)
+            case "GET", "/state":
+                known = int(after) if re.fullmatch(r"[0-9]{1,18}", after := query.get("after", "")) else -1
+                self._send(200, "application/json", json.dumps(self.server.call(person.state(known))).encode())
+            case "GET", "/screen" if screen := person.screen:
+                self._send(200, "image/png", screen.png)
+            case "POST", "/input":
+                self._receive()
+            case _:
+                self._send(404, "text/plain", b"There is no such page.")
+
+    do_GET = do_POST = _answer
+
+    def _receive(self) -> None:
+        try:
+            length = int(self.headers.get("Content-Length", 0))
+            if not (0 < length <= _BODY_LIMIT and isinstance(message := json.loads(self.rfile.read(length)), dict)):
+                raise InvalidAction("the message is empty or too long")
+            self.server.call(self.server.person.receive(message))
+        except (ValueError, RecursionError) as error:
+            return self._send(400, "text/plain; charset=utf-8", str(error).encode(errors="replace"))
+        self._send(200, "text/plain", b"")
+
+    def _send(self, status: int, kind: str, content: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Content-Security-Policy", _POLICY.format(self.server.nonce))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("Referrer-Policy", "same-origin")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cross-Origin-Resource-Policy", "same-origin")
+        self.end_headers()
+        self.wfile.write(content)
+
+    def handle(self) -> None:
+        with suppress(ConnectionError, CancelledError):  # the page was reloaded, or the run is over
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Each line would hold the token."""
+
+
+class PageServer(ThreadingTCPServer):
+    """Make it on the event loop on which `person` plays. It serves until `stop`."""
+
+    daemon_threads = allow_reuse_address = True
+
+    def __init__(self, person: Person, port: int) -> None:
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise UserError(f"policy.port={port}: {error.strerror}. Choose another, or 0 for any free one.") from None
+        self.person, self._loop = person, asyncio.get_running_loop()
+        self.token, self.nonce = secrets.token_urlsafe(24), secrets.token_urlsafe(16)
+        html, script = (Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "page.js"))
+        self.page = html.replace("$SCRIPT", script).replace("$NONCE", self.nonce).encode()
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_address[1]}/?token={self.token}"
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()

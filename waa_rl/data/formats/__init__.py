@@ -1,0 +1,58 @@
+"""The formats in which demonstrations come, and finding them below a folder."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from waa_rl.data.formats import agentnet, cua_lite, demo_folders, openadapt, pc_tracker, results, runs
+from waa_rl.data.formats.base import Instructions, Recording, first_row
+
+log = logging.getLogger(__name__)
+
+KNOWN = "run, demo.yaml, WAA or OSWorld result, AgentNet or PC Tracker file, OpenAdapt capture or cua-lite trajectory"
+
+
+def recordings(source: Path, instructions: Instructions, seen: set[Path]) -> Iterator[Recording]:
+    """In the order of their names. What is in `seen` has come from another source, or through a link."""
+    if not source.is_dir():
+        yield from _in_file(source, instructions, seen)
+        return
+    for place, folders, files in os.walk(source, followlinks=True):
+        folder = Path(place)
+        if not _first_time(folder, seen):
+            folders.clear()
+        elif store := runs.store_in(folder):
+            folders.clear()
+            yield from runs.recordings(store) if store == folder or _first_time(store, seen) else ()
+        else:
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for name in sorted(files):
+                yield from _in_file(folder / name, instructions, seen)
+
+
+def _first_time(path: Path, seen: set[Path]) -> bool:
+    count = len(seen)
+    seen.add(path.resolve())
+    return len(seen) > count
+
+
+def _in_file(path: Path, instructions: Instructions, seen: set[Path]) -> Iterator[Recording]:
+    name = path.name.casefold()
+    known = name in (*demo_folders.NAMES, openadapt.NAME, cua_lite.NAME) or name.endswith(".jsonl")
+    if not known or name.startswith(".") or not _first_time(path, seen):
+        return
+    if name in demo_folders.NAMES:
+        yield demo_folders.recording(path)
+    elif name == results.NAME:
+        yield results.recording(path, instructions)
+    elif name == openadapt.NAME:
+        yield openadapt.recording(path)
+    elif name == cua_lite.NAME:
+        yield cua_lite.recording(path)
+    elif {"traj", "instruction"} <= (row := first_row(path)).keys():
+        yield from agentnet.recordings(path)
+    elif {"action", "screenshot"} <= row.keys():
+        yield pc_tracker.recording(path)
+    elif name != "metrics.jsonl":
+        log.warning("%s is in no format that is known, so it is not read. See docs/recordings.md.", path)

@@ -1,0 +1,51 @@
+"""AgentNet: one episode on each line, with each image from before its action."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from waa_rl.actions.dialects.spaces import Fractions
+from waa_rl.data.formats.base import (
+    FAILED,
+    LeftOut,
+    Read,
+    Recording,
+    Steps,
+    line_at,
+    line_starts,
+    named_in,
+    tolerating_damage,
+)
+from waa_rl.data.formats.pyautogui_code import PyAutoGui
+from waa_rl.data.stored_screens import StoredScreen
+
+_CODE = PyAutoGui(Fractions(), 1)
+
+
+def recordings(path: Path) -> Iterator[Recording]:
+    """The images lie beside the file, or in a folder there whose name ends in `images`."""
+    folders = (*sorted(path.parent.glob("*images")), *sorted(path.parent.glob("*images/images")), path.parent)
+    for number, offset in line_starts(path):
+        yield Recording("AgentNet", _read, path, (offset, folders), number)
+
+
+def _read(path: Path, offset: int, folders: tuple[Path, ...]) -> Read:
+    line = line_at(path, offset)
+    with tolerating_damage():
+        task, steps = json.loads(line), Steps()
+        if task.get("task_completed") is False:
+            raise LeftOut(FAILED, len(task["traj"]))
+        for step in task["traj"]:
+            value, problem = step["value"], ""
+            if value.get("last_step_correct") is False:  # which judges this very step
+                problem = "it is marked wrong"
+            elif value.get("last_step_redundant"):
+                problem = "it is marked redundant"
+            places = [named_in(folder, step["image"]) for folder in folders]
+            screen = StoredScreen(next(filter(Path.is_file, places), places[0]))
+            reasoning = " ".join(value[key].strip() for key in ("thought", "action") if value.get(key))
+            steps.add(screen, partial(_CODE.action, value["code"]), reasoning, problem)
+        if steps.gave_up and not task.get("task_completed"):
+            raise LeftOut(FAILED, len(task["traj"]))
+        return steps.read(task.get("task_id", path.stem), task["instruction"])

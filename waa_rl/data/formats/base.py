@@ -1,0 +1,145 @@
+"""What the readers of all formats share."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from waa_rl.actions import types as a
+from waa_rl.actions.dialects import Frame
+from waa_rl.data.stored_screens import StoredScreen, Unreadable
+from waa_rl.episode import Episode, Task, Turn
+from waa_rl.errors import UserError
+from waa_rl.files import read_text
+
+Instructions = Callable[[str], str | None]
+"""A task's instruction by its id, for formats that keep none."""
+
+FAILED = "it failed"
+NO_SCREEN = "its screenshot is missing or damaged"
+
+
+class LeftOut(Exception):
+    """A whole episode is not taught. The message is a reason that other episodes can share."""
+
+    def __init__(self, reason: str, steps: int = 0) -> None:
+        super().__init__(reason)
+        self.steps = steps
+
+
+@dataclass(frozen=True)
+class Read:
+    episode: Episode
+    dropped: list[str] = field(default_factory=list)
+    """The reason for each step that is not even among its turns."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """Where one episode lies. It is read again whenever it is needed, so that thousands take little memory."""
+
+    format: str
+    reader: Callable[..., Read]
+    path: Path
+    where: tuple[Any, ...] = ()
+    """The reader's further arguments."""
+    line: int = 0
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}" if self.line else str(self.path)
+
+    def read(self) -> Read:
+        """Raises LeftOut, or UserError for a mistake that the user must mend."""
+        return self.reader(self.path, *self.where)
+
+
+class Steps:
+    """Gathers another tool's steps. One that cannot be used costs that step, and not the episode."""
+
+    def __init__(self) -> None:
+        self.turns: list[Turn] = []
+        self.dropped: list[str] = []
+        self._pointer: a.Point | None = None
+
+    def add(
+        self, screen: StoredScreen, convert: Callable[[Frame], a.Action], reasoning: object = "", problem: str = ""
+    ) -> None:
+        """`screen` is from before the action. `problem` keeps the step in later prompts, without teaching it."""
+        try:
+            action = convert(Frame(screen.size, screen.size, self._pointer))
+        except Unreadable:
+            self.dropped.append(NO_SCREEN)
+        except a.InvalidAction as error:
+            self.dropped.append(f"it is no action of ours: {error}")
+        else:
+            self._pointer = [self._pointer, *a.points_of(action)][-1]
+            turn = Turn.scripted(screen, action, "demonstration", str(reasoning or "").strip())
+            self.turns.append(replace(turn, problem=problem))
+
+    @property
+    def gave_up(self) -> bool:
+        return bool(self.turns) and a.parts_of(self.turns[-1].action)[-1] == a.Fail()
+
+    def read(self, name: object, instruction: object) -> Read:
+        if not (isinstance(instruction, str) and instruction.strip()):
+            raise LeftOut("it has no instruction", len(self.turns) + len(self.dropped))
+        task, ending = Task(str(name), instruction.strip()), self.gave_up
+        return Read(Episode(task, tuple(self.turns), 1.0, "fail" if ending else "done", replayed=True), self.dropped)
+
+
+@contextmanager
+def tolerating_damage() -> Iterator[None]:
+    """Another tool's file, which may hold anything in any field."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, OSError, RecursionError) as error:
+        raise LeftOut("its file is damaged, or lacks a field") from error
+
+
+def rows_of(path: Path) -> list[dict[str, Any]]:
+    # Not `splitlines`, which also splits at characters that JSON text may hold.
+    return [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
+
+
+def first_row(path: Path) -> dict[str, Any]:
+    """Empty unless the file begins with a JSON object on one line."""
+    with suppress(ValueError, OSError), path.open("rb") as file:
+        if isinstance(row := json.loads(next(filter(bytes.strip, file), b"")), dict):
+            return row
+    return {}
+
+
+def line_starts(path: Path) -> Iterator[tuple[int, int]]:
+    """The number and the offset of each line that is not blank."""
+    offset = 0
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                yield number, offset
+            offset += len(line)
+
+
+def line_at(path: Path, offset: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.readline()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Keep it in place while it is taught.") from error
+
+
+def named_in(folder: Path, name: object) -> Path:
+    """A file that a recording names, perhaps in the manner of Windows."""
+    return folder / str(name).replace("\\", "/")
+
+
+def extra(module: str, path: Path) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UserError(f"Reading {path} needs {module}. Install it: pip install -e '.[recordings]'") from None

@@ -1,0 +1,111 @@
+"""Merging raw mouse and keyboard events into whole actions."""
+
+import math
+from dataclasses import dataclass, replace
+
+from waa_rl.actions import gestures
+from waa_rl.actions import types as a
+from waa_rl.actions.keys import MODIFIERS, key_name
+
+_PAUSE = 1.0  # seconds, after which more turning of the wheel is a new decision
+
+
+@dataclass(frozen=True)
+class Gesture:
+    moment: float
+    """Names the frame from before it began."""
+    action: a.Action | None
+    problem: str = ""
+
+
+class Merger:
+    """Call its methods in the order of the events. `moment` names the frame from before each."""
+
+    def __init__(self, double_click_seconds: float, still_pixels: float) -> None:
+        self.gestures: list[Gesture] = []
+        self._double_click_seconds, self._still_pixels = double_click_seconds, still_pixels
+        self._held: list[str] = []
+        self._alone: Gesture | None = None  # a modifier that nothing has followed yet
+        self._down: tuple[a.Point, float, float] | None = None
+        self._last_time = -math.inf
+        self._turned = 0.0, 0.0
+
+    def button(self, name: str, pressed: bool, point: a.Point, time: float, moment: float) -> None:
+        self._alone = None
+        if pressed:
+            self._down = point, time, moment
+            return
+        if self._down is None:
+            return
+        (start, pressed_at, moment), self._down = self._down, None
+        last, soon = self._last(), pressed_at - self._last_time <= self._double_click_seconds
+        if math.dist(start, point) > self._still_pixels:
+            self._add(moment, [a.Drag(*start, *point)] if name == "left" else [], "only the left button can drag")
+        elif name == "left" and soon and isinstance(last, a.Click | a.DoubleClick) and self._near(last, start):
+            self._extend((a.DoubleClick if isinstance(last, a.Click) else a.TripleClick)(last.x, last.y))
+        else:
+            known = name in ("left", "right", "middle")
+            self._add(moment, [gestures.click(start, name)] if known else [], "it uses a further mouse button")
+        self._last_time = pressed_at
+
+    def wheel(self, point: a.Point, right: float, down: float, time: float, moment: float) -> None:
+        """A touchpad sends fractions of a notch, so they are summed before they are rounded."""
+        self._alone, last, (before_right, before_down) = None, self._last(), self._turned
+        if not (turned := gestures.wheel(point, right, down)[:1]):
+            return
+        same = isinstance(last, a.Scroll) and isinstance(turned[0], a.Scroll) and last.direction == turned[0].direction
+        if isinstance(last, a.Scroll) and same and time - self._last_time <= _PAUSE and not self._held:
+            self._turned = (0.0, before_down + down) if down else (before_right + right, 0.0)
+            self._extend(gestures.wheel((last.x, last.y), *self._turned)[0])
+        else:
+            self._turned = right, down
+            self._add(moment, turned)
+        self._last_time = time
+
+    def press(self, name: str | None, character: str | None, moment: float) -> None:
+        key = key_name(gestures.sideless(name or character or ""))
+        if name == "alt_gr":  # Windows sends Ctrl with it, and the character that follows is text
+            self._held, self._alone = [held for held in self._held if held != "ctrl"], None
+        elif key in MODIFIERS:
+            if key not in self._held:  # or it repeats
+                self._alone = None if self._held or key in ("ctrl", "shift") else Gesture(moment, a.Key((key,)))
+                self._held.append(key)
+        elif key != "capslock":  # whose effect is in the characters
+            self._alone = None
+            self._key(key, " " if key == "space" else character, moment)
+
+    def release(self, name: str | None) -> None:
+        if (key := key_name(gestures.sideless(name or ""))) in self._held:
+            self._held.remove(key)
+            self.gestures += filter(None, [self._alone])
+            self._alone = None
+
+    def _key(self, key: str, character: str | None, moment: float) -> None:
+        last = self._last()
+        if character and character.isprintable() and set(self._held) <= {"shift"}:
+            if isinstance(last, a.Type) and len(last.text + character) <= a.MAX_TEXT:
+                self._extend(a.Type(last.text + character))
+            else:
+                self.gestures.append(Gesture(moment, a.Type(character)))
+        elif key == "backspace" and isinstance(last, a.Type) and not self._held:
+            self._extend(a.Type(last.text[:-1])) if last.text[:-1] else self.gestures.pop()
+        else:
+            if "ctrl" in self._held and character and len(character) == 1 and 1 <= ord(character) <= 26:
+                key = chr(ord(character) + 96)  # Ctrl+C arrives as the control character
+            try:
+                self.gestures.append(Gesture(moment, a.Key((*self._held, key))))
+            except a.InvalidAction:
+                self.gestures.append(Gesture(moment, None, "it presses an unknown key"))
+
+    def _last(self) -> a.Action | None:
+        return self.gestures[-1].action if self.gestures else None
+
+    def _near(self, click: a.Click | a.DoubleClick, point: a.Point) -> bool:
+        return math.dist((click.x, click.y), point) <= self._still_pixels and not self._held
+
+    def _add(self, moment: float, actions: list[a.Action], problem: str = "") -> None:
+        action = a.joined(gestures.holding(self._held, actions)) if actions else None
+        self.gestures.append(Gesture(moment, action, problem))
+
+    def _extend(self, action: a.Action) -> None:
+        self.gestures[-1] = replace(self.gestures[-1], action=action)

@@ -1,0 +1,129 @@
+"""OpenAdapt's captures: raw events in SQLite, with the frames there or in a video."""
+
+import io
+import json
+import sqlite3
+import struct
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from waa_rl.actions import types as a
+from waa_rl.actions.dialects import Frame
+from waa_rl.data.formats.base import NO_SCREEN, Read, Recording, Steps, tolerating_damage
+from waa_rl.data.formats.input_events import Gesture, Merger
+from waa_rl.data.formats.video import VideoFrame
+from waa_rl.data.stored_screens import StoredScreen
+
+NAME = "recording.db"
+_TIMING_BOX = uuid.UUID("d8e90f06-20b4-4e0c-b449-4f70656e4164").bytes
+_STOP_WORD = "oa.stop"  # typed to end a capture
+
+
+def recording(path: Path) -> Recording:
+    return Recording("OpenAdapt", _read, path)
+
+
+@contextmanager
+def _database(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            database.row_factory = sqlite3.Row
+            yield database
+    except sqlite3.Error as error:
+        raise OSError(error) from error
+
+
+class _StoredFrame(StoredScreen):
+    def __init__(self, path: Path, row: int) -> None:
+        super().__init__(path)
+        self._row = row
+
+    def _open(self) -> Image.Image:
+        with _database(self.path) as database:
+            (png,) = database.execute("SELECT png_data FROM screenshot WHERE id = ?", [self._row]).fetchone()
+        return Image.open(io.BytesIO(png))
+
+
+def _read(path: Path) -> Read:
+    with tolerating_damage(), _database(path) as database:
+        about = dict(database.execute("SELECT * FROM recording ORDER BY id").fetchone())
+        events = database.execute("SELECT * FROM action_event WHERE name != 'move' ORDER BY timestamp, id")
+        merged = _merged(about, [dict(event) for event in events])
+        stored = dict(database.execute("SELECT timestamp, id FROM screenshot WHERE length(png_data) > 0").fetchall())
+        in_video, steps = _frames(path.parent, about), Steps()
+        for gesture in merged:
+            moment = gesture.moment
+            if screen := _StoredFrame(path, stored[moment]) if moment in stored else in_video(moment):
+                steps.add(screen, partial(_action, gesture))
+            else:
+                steps.dropped.append(NO_SCREEN)
+        return steps.read(path.parent.name, about["task_description"])
+
+
+def _merged(about: dict[str, Any], events: list[dict[str, Any]]) -> list[Gesture]:
+    config = json.loads(about.get("config") or "null") or {}
+    in_frame_pixels = config.get("capture_window") or config.get("capture_desktop")
+    scale = 1 if in_frame_pixels else about.get("pixel_ratio") or config.get("pixel_ratio") or 1
+    merger = Merger(
+        about.get("double_click_interval_seconds") or 0.5, (about.get("double_click_distance_pixels") or 5) * scale
+    )
+    for event in events:
+        if event.get("disabled"):
+            continue
+        name, time, moment = event["name"], event["timestamp"], event.get("screenshot_timestamp") or 0.0
+        if name == "press":
+            merger.press(event["key_name"], event["key_char"], moment)
+        elif name == "release":
+            merger.release(event["key_name"])
+        elif min(point := (round(event["mouse_x"] * scale), round(event["mouse_y"] * scale))) < 0:
+            if event["mouse_pressed"] != 0:
+                merger.gestures.append(Gesture(moment, None, "it lies outside its screenshot"))
+        elif name == "click":
+            merger.button(event["mouse_button_name"], bool(event["mouse_pressed"]), point, time, moment)
+        elif name == "scroll":
+            merger.wheel(point, event["mouse_dx"] or 0, -(event["mouse_dy"] or 0), time, moment)
+    match merger.gestures:
+        case [*rest, Gesture(moment, a.Type(text))] if text.endswith(_STOP_WORD):
+            return rest + ([Gesture(moment, a.Type(kept))] if (kept := text.removesuffix(_STOP_WORD)) else [])
+    return merger.gestures
+
+
+def _action(gesture: Gesture, frame: Frame) -> a.Action:
+    if gesture.action is None:
+        raise a.InvalidAction(gesture.problem)
+    if any(x >= frame.screen[0] or y >= frame.screen[1] for x, y in a.points_of(gesture.action)):
+        raise a.InvalidAction("it lies outside its screenshot")
+    return gesture.action
+
+
+def _frames(folder: Path, about: dict[str, Any]) -> Callable[[float], StoredScreen | None]:
+    """The frame of a moment. Newer videos list it; in older ones, its time tells."""
+    video = next(iter([*sorted(folder.glob("oa_recording-*.mp4")), *folder.glob("video.mp4")]), None)
+    if video is None:
+        return lambda moment: None
+    if (timing := _timing(video)).get("captures"):
+        seconds = {moment: float(index / Fraction(timing["fps"])) for index, moment in timing["captures"]}
+        return lambda moment: VideoFrame(video, seconds[moment]) if moment in seconds else None
+    start = about.get("video_start_time") or about["timestamp"]
+    return lambda moment: VideoFrame(video, max(moment - start, 0)) if moment else None
+
+
+def _timing(video: Path) -> dict[str, Any]:
+    """The JSON that the recorder appends to its MP4 file, as a box of its own."""
+    with video.open("rb") as file:
+        start = 0
+        while len(head := file.read(24)) == 24:
+            size, kind, large = struct.unpack(">I4sQ", head[:16])
+            if kind == b"uuid" and head[8:] == _TIMING_BOX:
+                return dict(json.loads(file.read(size - 24)))
+            if (size := large if size == 1 else size) < 8:
+                break
+            start = file.seek(start + size)
+    return {}

@@ -1,0 +1,44 @@
+"""The episodes that our own runs have recorded."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from waa_rl.actions.types import from_record
+from waa_rl.data.formats.base import FAILED, LeftOut, Read, Recording, line_at, line_starts
+from waa_rl.data.stored_screens import StoredScreen
+from waa_rl.episode import Episode, Task, Turn
+from waa_rl.tracking.episodes import parse_record, record_files, screen_path
+
+FORMAT = "waa_rl run"
+
+
+def store_in(folder: Path) -> Path | None:
+    """`folder` is a run directory, or its `episodes/`."""
+    stores = (store for store in (folder, folder / "episodes") if (store / "screens").is_dir())
+    return next(filter(record_files, stores), None)
+
+
+def recordings(store: Path) -> Iterator[Recording]:
+    for path in record_files(store):
+        for number, offset in line_starts(path):
+            yield Recording(FORMAT, _read, path, (offset, number), number)
+
+
+def _read(path: Path, offset: int, number: int) -> Read:
+    record = parse_record(line_at(path, offset), path, number)
+    steps = len(record.get("turns", ()))
+    if "fault" in record:
+        raise LeftOut("it ended in a fault")
+    if record["split"] != "train":  # or later evaluations would mean nothing
+        raise LeftOut("it is an evaluation episode", steps)
+    if record["replayed"]:
+        raise LeftOut("it was added to its group, and not played for it", steps)
+    if record["reward"] < 1:
+        raise LeftOut(FAILED, steps)
+    turns = []
+    for turn in record["turns"]:
+        screen = StoredScreen(screen_path(path.parent, turn["screen"]))
+        screen.digest = turn["screen"]
+        action = turn["action"] and from_record(turn["action"])
+        turns.append(Turn.scripted(screen, action, turn["actor"], turn["reasoning"]))
+    return Read(Episode(Task(**record["task"]), tuple(turns), record["reward"], record["ending"], record["desktop"]))

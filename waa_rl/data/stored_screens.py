@@ -1,0 +1,60 @@
+"""Screenshots that stay on the disk, and are read whenever they are needed."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from PIL import Image
+
+from waa_rl.actions.types import Size
+from waa_rl.episode import Observation, digest_of
+from waa_rl.errors import UserError
+
+
+class Unreadable(UserError):
+    """A screenshot is missing or damaged."""
+
+
+class StoredScreen(Observation):
+    """An image file. A subclass whose picture lies inside another file overrides `_open`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.pointer, self.volatile = path, None, ()
+
+    def _open(self) -> Image.Image:
+        return Image.open(self.path)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        try:
+            with self._open() as image:
+                yield image
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            cause = getattr(error, "strerror", None) or "it is damaged"
+            raise Unreadable(f"{self.path} cannot be read as an image ({cause}).") from error
+
+    def verify(self) -> None:
+        """Raises Unreadable. A PNG's checksums tell without decoding it."""
+        with self._opened() as image:
+            image.verify() if image.format == "PNG" else image.load()
+
+    @cached_property
+    def size(self) -> Size:  # type: ignore[override]
+        with self._opened() as image:
+            return image.size
+
+    @cached_property
+    def digest(self) -> str:  # type: ignore[override]
+        return digest_of(self.image)
+
+    @property
+    def image(self) -> Image.Image:
+        with self._opened() as image:
+            return image.convert("RGB")
+
+    @property
+    def png(self) -> bytes:
+        self.image.save(content := io.BytesIO(), "PNG", compress_level=3)
+        return content.getvalue()

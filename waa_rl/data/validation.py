@@ -1,0 +1,75 @@
+"""The demonstrations that are kept from teaching, and whether a model acts as they do."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from waa_rl.actions import types as a
+from waa_rl.config.schema import Config
+from waa_rl.data.demonstrations import Dataset
+from waa_rl.data.examples import Example
+from waa_rl.data.lazy import Mapped
+
+_NEAR = 0.02  # of the screen's diagonal: 44 pixels at 1920x1080
+
+
+@dataclass(frozen=True)
+class Examples:
+    taught: Sequence[Example]
+    held_out: Sequence[Example]
+    """Up to `sft.validation_turns` turns, of episodes that have none among `taught`."""
+    held_out_episodes: int
+
+
+def split(dataset: Dataset, config: Config) -> Examples:
+    """Episodes whose task has others are held out first, so that no task loses its only demonstration needlessly."""
+    sft, rng = config.sft, np.random.default_rng(0)  # the same for every seed, so that runs can be compared
+    wanted = min(int(sft.validation * len(dataset) + 0.5), len(dataset) - 1)
+    left, order = Counter(dataset.task_numbers), rng.permutation(len(dataset)).tolist()
+    episodes, numbers = dataset.turns
+    sizes, chosen, turns = Counter(episodes), set[int](), 0
+    for least in (2, 1):
+        for index in order:
+            spare = index not in chosen and left[dataset.task_numbers[index]] >= least
+            if spare and len(chosen) < wanted and turns < sft.validation_turns:
+                chosen.add(index)
+                left[dataset.task_numbers[index]] -= 1
+                turns += sizes[index]
+
+    def side(held_out: bool) -> Sequence[Example]:
+        places = array("I", (place for place, index in enumerate(episodes) if (index in chosen) == held_out))
+        return Mapped(lambda place: Example(dataset[episodes[place]], numbers[place]), places)
+
+    return Examples(side(False), side(True)[: sft.validation_turns], len(chosen))
+
+
+def agrees(found: a.Action | None, shown: a.Action, screen: a.Size) -> bool:
+    """The same kinds of action, at nearly the same points, with the same text, keys and direction."""
+    ours, theirs = a.parts_of(found), a.parts_of(shown)
+    if list(map(_essence, ours)) != list(map(_essence, theirs)):
+        return False
+    pairs = zip(a.points_of(found), a.points_of(shown), strict=True)
+    return all(math.dist(*pair) <= _NEAR * math.hypot(*screen) for pair in pairs)
+
+
+def _essence(action: a.Action) -> dict[str, Any]:
+    record = a.to_record(action)
+    return {key: record.get(key) for key in ("type", "text", "keys", "direction", "answer")}
+
+
+def scores(shown: Sequence[a.Action], right: Sequence[bool], invalid: int, loss: float) -> dict[str, Any]:
+    kinds = [a.name_of(action) for action in shown]
+    counts, hits = Counter(kinds), Counter(kind for kind, hit in zip(kinds, right, strict=True) if hit)
+    actions = {kind: {"accuracy": hits[kind] / count, "turns": count} for kind, count in counts.most_common()}
+    return {
+        "loss": loss,
+        "accuracy": hits.total() / len(kinds),
+        "invalid": invalid,
+        "turns": len(kinds),
+        "actions": actions,
+    }

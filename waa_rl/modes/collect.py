@@ -1,0 +1,67 @@
+"""`mode=collect`: any agent plays training tasks, and every episode is kept."""
+
+from waa_rl.envs.pool import Pool
+from waa_rl.errors import UserError
+from waa_rl.files import read_json
+from waa_rl.modes.agents import open_agent
+from waa_rl.modes.report import reported
+from waa_rl.modes.start import announce
+from waa_rl.rollout.collector import Collector
+from waa_rl.signals import cancel_on_signal
+from waa_rl.tracking import scores
+from waa_rl.tracking.collection import Collection
+from waa_rl.tracking.console import progress, say
+from waa_rl.tracking.run import Run
+from waa_rl.tracking.run_directory import COLLECTION
+from waa_rl.tracking.split import named
+from waa_rl.tracking.wandb_log import WandbLog
+
+
+async def collect(run: Run) -> None:
+    config = run.config
+    with reported(config, run.path), run.recording_outcome():
+        async with Pool(config.env) as pool:
+            await pool.check()
+            tasks = await config.env.tasks()
+            played = tasks.train + (tasks.reserved if config.collect.held_out else [])
+            if not played:
+                raise UserError("env.eval_task_ids holds out every task, so none is left to collect. Name fewer.")
+            announce(run, tasks)
+            kept = Collection(run.path, played, {task.id for task in tasks.reserved})
+            run.write_summary(status="running", stopped=None, **kept.summary())
+            if kept.episodes:
+                say(f"Resuming after {kept.episodes} episode(s).")
+            if kept.episodes < config.collect.episodes:
+                async with open_agent(run, tasks) as agent:
+                    await _play(run, Collector(config, played, pool, agent, kept), kept)
+        _say_outcome(run)
+
+
+async def _play(run: Run, collector: Collector, kept: Collection) -> None:
+    with cancel_on_signal(), progress("episode", run.config.collect.episodes, kept.episodes) as show:
+
+        def on_each() -> None:
+            run.write_summary(**kept.summary())
+            show(kept.episodes, f"{kept.solved} of {len(kept.counts)} tasks solved")
+
+        await collector.run(on_each)
+    run.write_summary(stopped=collector.stopped or None)
+
+
+def _say_outcome(run: Run) -> None:
+    summary, wanted = run.summary, run.config.collect.episodes
+    if not summary["episodes"]:
+        raise UserError(summary["stopped"] or f"No episode could be scored. The faults are in {run.path / 'episodes'}.")
+    collection = read_json(run.path / COLLECTION)
+    with WandbLog(run.config, run.path) as wandb:
+        wandb.log({"step": 0} | {f"collect/{name}": summary[name] for name in ("episodes", "successes")})
+    say(scores.collection_table(collection["tasks"]))
+    if summary["episodes"] < wanted:
+        why = summary["stopped"] or "No task is left that needs an episode and can be scored."
+        say(f"Stopped at {summary['episodes']} of {wanted} episodes. {why}", "yellow")
+    if held_out := collection["held_out"]:
+        say(f"Held-out tasks were collected: {named(held_out)}. They are taught only with sft.held_out=true.", "yellow")
+    if summary["successes"]:
+        say(f"{summary['successes']} episode(s) succeeded. To teach them: mode=sft sft.data={run.path}", "bold")
+    else:
+        say("No episode succeeded, so there is nothing to teach. Try another teacher, or easier tasks.", "bold")

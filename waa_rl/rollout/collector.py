@@ -1,0 +1,90 @@
+"""Playing tasks with any agent until enough episodes are kept, with further tries for those that have no success."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from waa_rl.agents.base import Agent, AgentStopped
+from waa_rl.concurrency import gather_or_cancel
+from waa_rl.config.schema import Config
+from waa_rl.envs.pool import Pool
+from waa_rl.episode import Declined, Episode, Group, Seed, Task
+from waa_rl.rollout import schedule
+from waa_rl.rollout.groups import attempt
+from waa_rl.rollout.play import EXPERT_LIMITS, Limits, play
+from waa_rl.tracking.collection import Collection
+
+log = logging.getLogger(__name__)
+
+_MOST_UNSCORED = 2  # attempts in a row at one task, each with its `env.retries`
+_ROUNDS = 8  # in which instant desktops play, so that results can steer the later ones
+
+
+class Collector:
+    def __init__(self, config: Config, tasks: Sequence[Task], pool: Pool, agent: Agent, kept: Collection) -> None:
+        self._config, self._pool, self._agent, self._kept = config, pool, agent, kept
+        self._tasks = [tasks[place] for place in np.random.default_rng(config.seed).permutation(len(tasks))]
+        self._number = kept.last
+        self._running: Counter[str] = Counter()
+        self._unscored: Counter[str] = Counter()
+        self.stopped = ""
+        """Why the agent ended it early."""
+
+    async def run(self, on_each: Callable[[], None]) -> None:
+        workers = min(len(self._pool.desktops), self._agent.at_once or len(self._pool.desktops))
+        if self._config.env.instant:
+            workers = min(workers, max(1, self._config.collect.episodes // _ROUNDS))
+        await gather_or_cancel(self._work(on_each) for _ in range(workers))
+
+    async def _work(self, on_each: Callable[[], None]) -> None:
+        while not self.stopped and (task := self._choose()):
+            self._number += 1
+            number = self._number
+            self._running[task.id] += 1
+            try:
+                group = await self._attempt(task, number)
+            except AgentStopped as stop:  # the others finish their episodes
+                self.stopped = str(stop)
+                return
+            finally:
+                self._running[task.id] -= 1
+            self._kept.add(number, group)
+            self._note(task, group)
+            on_each()
+
+    def _choose(self) -> Task | None:
+        """The task with the fewest tries, and before all others one with no success that has tries left."""
+        settings, counts = self._config.collect, self._kept.counts
+        if self._kept.episodes + self._running.total() >= settings.episodes:
+            return None
+
+        def wanted(task: Task) -> bool:
+            enough = settings.successes and counts[task.id].successes + self._running[task.id] >= settings.successes
+            return not enough and self._unscored[task.id] < _MOST_UNSCORED and self._pool.usable(task)
+
+        def rank(task: Task) -> tuple[bool, int]:
+            tries = counts[task.id].episodes + self._running[task.id]
+            return counts[task.id].successes > 0 or tries >= settings.tries, tries
+
+        return min(filter(wanted, self._tasks), key=rank, default=None)
+
+    async def _attempt(self, task: Task, number: int) -> Group:
+        config, limits = self._config, None
+        variant = schedule.training_variant(config.env, task, config.seed, number)
+        if config.policy.kind in ("expert", "person"):  # neither goes round in circles, nor pays by the turn
+            limits = Limits(max(config.env.max_steps, EXPERT_LIMITS.max_steps))
+
+        async def episode(seed: Seed) -> Episode:
+            temperature = config.policy.temperature
+            return await play(self._agent, variant, self._pool, seed=seed, temperature=temperature, limits=limits)
+
+        return await attempt(episode, variant, self._pool, (config.seed, schedule.TRAIN, number))
+
+    def _note(self, task: Task, group: Group) -> None:
+        before = self._unscored[task.id]
+        step = _MOST_UNSCORED if any(isinstance(fault, Declined) for fault in group.faults) else 1
+        self._unscored[task.id] = 0 if group.episodes else before + step
+        if before < _MOST_UNSCORED <= self._unscored[task.id]:
+            log.warning("%s gives no score, and is left out until the run is resumed.", task.id)
