@@ -44,6 +44,14 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def write_demo(folder):
+    settings = demo_folder(folder, block("supervised.md", "yaml"))
+    for number in (1, 2, 3):
+        screen = expert_steps(sim_task("press", number), (640, 400))[0][0]
+        (folder / f"first/{number}.png").write_bytes(screen.png)
+    return settings
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """What a reader has made by the time that the commands come up."""
@@ -57,7 +65,8 @@ def home(tmp_path_factory):
     manifest = {"prompt": prompt, "state": {}}
     with new_checkpoint(home / "outputs/taught", 1, manifest, 1) as folder:  # as by the GPU profile's model
         shutil.copytree(made, folder, ignore=shutil.ignore_patterns(MANIFEST), dirs_exist_ok=True)
-    (home / "demos").mkdir()
+    run(home / "outputs/collected", "mode=collect", "policy=expert", "collect.episodes=2")
+    write_demo(home / "demos")
     for name in ("vs_code/9a", "vs_code/1b", "file_explorer/2c"):
         path = home / f"WindowsAgentArena/examples/{name}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -131,8 +140,4 @@ def test_the_example_subclasses_take_effect_and_every_metric_has_a_row(tmp_path)
 
 
 def test_the_example_demonstration_loads(tmp_path):
-    settings = demo_folder(tmp_path, block("supervised.md", "yaml"))
-    for number in (1, 2, 3):
-        screen = expert_steps(sim_task("press", number), (640, 400))[0][0]
-        (tmp_path / f"first/{number}.png").write_bytes(screen.png)
-    assert len(demonstrations(*settings)[0].turns) == 3
+    assert len(demonstrations(*write_demo(tmp_path))[0].turns) == 3

@@ -10,7 +10,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from sim_expert import expert_steps
-from support import config_of, run, started, wait_for
+from support import config_of, numbers, read, run, started, wait_for
 
 from waa_rl.actions import types as a
 from waa_rl.agents.person.inputs import Input, Inputs
