@@ -11,6 +11,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from sim_expert import expert_steps
 from support import config_of, numbers, read, run, started, wait_for
+from test_linux import needs_sandbox
 
 from waa_rl.actions import types as a
 from waa_rl.agents.person.inputs import Input, Inputs

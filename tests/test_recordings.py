@@ -274,7 +274,17 @@ def openadapt_capture(folder, frames):
         mouse(3, 4, True, False, button="right"),
         keys(*"oa.stop"),
     ]
-    columns = ["name", "mouse_x", "mouse_y", "mouse_dx", "mouse_dy", "mouse_button_name", "mouse_pressed", "key_name", "key_char"]
+    columns = [
+        "name",
+        "mouse_x",
+        "mouse_y",
+        "mouse_dx",
+        "mouse_dy",
+        "mouse_button_name",
+        "mouse_pressed",
+        "key_name",
+        "key_char",
+    ]
     with sqlite3.connect(folder / "recording.db") as database:
         database.execute("CREATE TABLE recording (id, timestamp, video_start_time, pixel_ratio, task_description)")
         database.execute("INSERT INTO recording VALUES (1, 99, 100, 2, 'Do it')")
