@@ -119,6 +119,8 @@ def test_held_out_tasks_are_collected_and_taught_only_on_request_and_the_result_
     assert read(tmp_path / "honest/eval.json")["held_out"]
     run(tmp_path / "taught", *settings, "sft.held_out=true")
     assert read(tmp_path / "taught/eval.json")["trained_on"] == ["press"]
+    run(tmp_path / "later", "mode=eval", *tasks, f"policy.lora_checkpoint={tmp_path / 'taught'}", settings[-1])
+    assert not read(tmp_path / "later/eval.json")["held_out"]
 
 
 def test_a_local_model_teaches_too_and_only_its_successes_are_taken(tmp_path):

@@ -12,6 +12,7 @@ from waa_rl.rollout.hints import plan_of
 from waa_rl.tracking.episodes import read_records
 
 SETTINGS = "env.task_ids=[missing_app]", "trainer.tasks_per_step=2", "algo.group_size=2", "trainer.eval_episodes=2"
+SETTINGS += ("record.groups_per_step=null",)
 
 
 @pytest.fixture

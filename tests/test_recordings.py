@@ -331,7 +331,7 @@ def test_openadapt_events_are_merged_and_get_the_frame_from_before_them(tmp_path
         ("pyautogui.keyDown('alt'); pyautogui.press('f4'); pyautogui.keyUp('alt')", a.Key(("alt", "f4"))),
         ("pyautogui.press(['a', 'B'])", a.Sequence((a.Key(("a",)), a.Type("B")))),
         ("pyautogui.write(message='C:\\\\new')", a.Type("C:\\new")),
-        ("time.sleep(3)", a.Wait(3)),
+        ("time.sleep(3)", a.Wait(3.0)),
         ("pyautogui.click(900, 2)", None),
         ("pyautogui.click()", None),
         ("pyautogui.write(open('secret').read())", None),

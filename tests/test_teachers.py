@@ -97,7 +97,7 @@ TRANSLATIONS = {
         ([OpenAI.CLICK | {"button": "right"}], a.RightClick(5, 6)),
         ([OpenAI.CLICK | {"button": "back"}], a.Key(("browserback",))),
         ([OpenAI.CLICK | {"keys": ["CTRL"]}], held("ctrl", a.Click(5, 6))),
-        ([{"type": "double_click", **XY}], a.DoubleClick(5, 6)),
+        ([{"type": "double_click", "keys": None, **XY}], a.DoubleClick(5, 6)),
         ([{"type": "move", **XY}], a.Move(5, 6)),
         ([{"type": "drag", "path": [{"x": 1, "y": 2}, XY]}], a.Drag(1, 2, 5, 6)),
         (

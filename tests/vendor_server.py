@@ -35,13 +35,13 @@ class Vendor(ChatServer):
             assert _whole(self.request_type.validate_python(body)) == body
             replies = self.replies_in(body)
         except Exception as error:
-            self.problems.append(repr(error)[:3000])
+            self.problems.append(str(error)[:3000])
             return 400, {"error": {"message": "The stand-in refuses this request."}}
         return self.script(replies, body)
 
     def __exit__(self, *details):
         super().__exit__(*details)
-        assert self.problems == []
+        assert not self.problems, self.problems[0]
 
 
 class Anthropic(Vendor):

@@ -72,6 +72,8 @@ class Run:
         self.path = path
         self.config = config
         self.state = State()
+        self.taught_on_request: set[str] = set()
+        """Held-out tasks among the demonstrations. Set it before `use_tasks`."""
         self._tasks = TaskSet([], [])
         self._split = Split()
         self._saved_step = -1
@@ -125,6 +127,7 @@ class Run:
             self._split = Split.of_checkpoint(self.resume_point)
             if config.trainer.eval_episodes and (edited := self._split.hold_out(config.env, tasks, self.path)):
                 cautions.append(f"Held-out tasks have been edited since the first evaluation: {named(edited)}.")
+        self._split.note_request(self.taught_on_request)
         if config.trainer.eval_episodes and (seen := self._split.trained_on(config.env, tasks)):
             cautions.append(
                 f"These held-out tasks are, or were, training tasks of this model: {named(seen)}. "

@@ -23,12 +23,14 @@ def named(ids: Iterable[str]) -> str:
 
 @dataclass
 class Split:
-    """Both map a task's id to its fingerprint, which is empty where an earlier release kept none."""
+    """The mappings give a task's fingerprint, which is empty where an earlier release kept none."""
 
     trained: dict[str, str] = field(default_factory=dict)
     """By this run, and by those whose weights it began from."""
     held_out: dict[str, str] | None = None
     """When the run began; None if that is not known."""
+    taught_on_request: list[str] = field(default_factory=list)
+    """Held-out tasks whose demonstrations the user had taught all the same."""
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -47,13 +49,18 @@ class Split:
         split = cls()
         for folder in folders + ([find_adapter(policy.lora_checkpoint)] if policy.lora_checkpoint else []):
             with suppress(ValueError):  # another trainer's, which says nothing of tasks
-                split.trained |= cls.of_checkpoint(folder).trained
+                earlier = cls.of_checkpoint(folder)
+                split.trained |= earlier.trained
+                split.note_request(earlier.taught_on_request)
         return split
 
     def note(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             if not self.trained.get(task.id):
                 self.trained[task.id] = task.fingerprint
+
+    def note_request(self, ids: Iterable[str]) -> None:
+        self.taught_on_request = sorted({*self.taught_on_request, *ids})
 
     def trained_on(self, env: Env, tasks: TaskSet) -> list[str]:
         """The held-out tasks that the model has seen, or is about to, under any name."""
@@ -67,7 +74,8 @@ class Split:
             if task.id not in training
             and (task.template or all(env.variant(task, number, held_out=True) == task for number in (0, 1)))
         )
-        return [task.id for task in whole if seen & {task.id, task.fingerprint}]
+        known = {task.id for task in whole if seen & {task.id, task.fingerprint}} | {*self.taught_on_request}
+        return [task.id for task in tasks.held_out if task.id in known]
 
     def hold_out(self, env: Env, tasks: TaskSet, run: Path) -> list[str]:
         """Refuse other held-out tasks than the run began with. Returns those whose content has changed."""

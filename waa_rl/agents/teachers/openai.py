@@ -44,7 +44,8 @@ class OpenAI(Teacher):
         response = self.expect(Response, await self.client.responses.create(**self.fields(fields)))
         if usage := response.usage:
             self.budget.count(usage.input_tokens, usage.output_tokens, usage.input_tokens_details.cached_tokens)
-        output: list[Item] = [item.to_dict(exclude_none=True) for item in response.output]
+        # Only an item's own nulls are dropped: an action's `keys` must be sent back even when it is null.
+        output: list[Item] = [{k: v for k, v in item.to_dict().items() if v is not None} for item in response.output]
         self._check(response, output)
         parts = (part for item in output for part in (*item.get("summary", ()), *item.get("content", ())))
         said = "\n".join(filter(None, (part.get("text", "").strip() for part in parts)))
