@@ -1,11 +1,14 @@
-"""What the benchmarks and the tests share: composing a config, starting the command, and serving VMs."""
+"""What the benchmarks and the tests share: composing a config, starting the command, and serving VMs and models."""
 
 import json
+import os
+import signal
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,6 +36,14 @@ def lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
+def finished(folder: Path, *overrides: str) -> dict[str, Any]:
+    """Runs the command to its end, where it can import the benchmarks' own envs. Returns the run's summary."""
+    command = [*MAIN, f"hydra.run.dir={folder}", "wandb.mode=disabled", "hardware.threads=1", *overrides]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=Path(__file__).parent)
+    summary: dict[str, Any] = json.loads((folder / "summary.json").read_text())
+    return summary
+
+
 @contextmanager
 def serving(folder: Path, *overrides: str, vms: int = 1) -> Iterator[str]:
     """`mode=serve` on free ports. Yields the override that points at it."""
@@ -45,3 +56,27 @@ def serving(folder: Path, *overrides: str, vms: int = 1) -> Iterator[str]:
             yield vms_override(json.loads((folder / "serve.json").read_text())["vms"])
         finally:
             server.kill()
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def serving_model(folder: Path, *options: str) -> Iterator[tuple[str, str]]:
+    """`transformers serve` on a free port. Yields the overrides that point at it."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [str(Path(sys.executable).with_name("transformers")), "serve", str(folder), *options]
+    command += f"--host 127.0.0.1 --port {port} --device cpu --dtype float32".split()
+    with subprocess.Popen(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, start_new_session=True) as server:
+        try:
+            while not _listening(port):
+                if server.poll() is not None:
+                    raise subprocess.CalledProcessError(server.returncode, command)
+                time.sleep(0.1)
+            yield f"policy.url=http://127.0.0.1:{port}/v1", f"policy.model={folder}"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # the model runs in a child

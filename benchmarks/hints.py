@@ -5,25 +5,16 @@ With `skill`, the tasks need actions that it has never made.
 """
 
 import argparse
-import json
-import subprocess
 from pathlib import Path
 from statistics import fmean
 
-from common import MAIN, lines
+from common import finished, lines
 
 _CHORES = "env._target_=chores.Chores"
 _PRACTICE = "+env.practice=true", "mode=sft", "sft.full=true", "trainer.steps=500", "trainer.lr=1e-3"
 _RL = "trainer.tasks_per_step=4", "algo.group_size=4", "trainer.stop_after_flat=0", "env.max_steps=4"
-_ALL = "trainer.eval_every=0", "trainer.eval_episodes=200", "trainer.save_every=1000", "hardware.threads=1"
+_ALL = "trainer.eval_every=0", "trainer.eval_episodes=200", "trainer.save_every=1000"
 _ARMS = {"neither": (), "demonstrations": ("curriculum.demonstrations=expert",), "hints": ("curriculum.hints=expert",)}
-
-
-def _run(folder: Path, *overrides: str) -> dict[str, float]:
-    command = [*MAIN, f"hydra.run.dir={folder}", "wandb.mode=disabled", *_ALL, *overrides]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=Path(__file__).parent)
-    summary: dict[str, float] = json.loads((folder / "summary.json").read_text())
-    return summary
 
 
 def main() -> None:
@@ -35,14 +26,14 @@ def main() -> None:
     arguments = parser.parse_args()
     folder, tasks = arguments.folder.resolve() / arguments.lacking, ["env.task_ids=[view_file,bin_file]"]
     if arguments.lacking == "knowledge":
-        print(
-            f"Success with a plan, after practice: {_run(folder / 'practice', _CHORES, *_PRACTICE)['eval_after']:.2f}"
-        )
+        practised = finished(folder / "practice", _CHORES, *_ALL, *_PRACTICE)
+        print(f"Success with a plan, after practice: {practised['eval_after']:.2f}")
         tasks = [_CHORES, f"policy.model={folder / 'practice'}"]
     print("| Added | Held-out before | After, by seed | Mean | Hinted episodes | Joined a group |\n" + "|---" * 6 + "|")
     for arm, settings in _ARMS.items():
         runs = {folder / f"{arm}-{seed}": f"seed={seed}" for seed in arguments.seeds}
-        found = [_run(run, *tasks, *_RL, *settings, f"trainer.steps={arguments.steps}", runs[run]) for run in runs]
+        shared = *tasks, *_ALL, *_RL, *settings, f"trainer.steps={arguments.steps}"
+        found = [finished(run, *shared, seed) for run, seed in runs.items()]
         rows = [row for run in runs for row in lines(run / "metrics.jsonl")]
         hinted, joined = (
             sum(row.get(key, 0) for row in rows) / len(runs) for key in ("train/hinted", "train/replayed")

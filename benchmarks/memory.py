@@ -2,6 +2,7 @@
 
 python benchmarks/memory.py long      ten times the default run
 python benchmarks/memory.py large     1920x1080 screenshots over HTTP, with the defaults of env=waa
+python benchmarks/memory.py taught    mode=sft on 500 and on 5,000 collected episodes
 """
 
 import argparse
@@ -13,7 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
-from common import MAIN, serving
+from common import MAIN, finished, serving
 
 _PARTS = 5
 
@@ -45,13 +46,20 @@ def watch(folder: Path, steps: int, *overrides: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=("long", "large"))
+    parser.add_argument("case", choices=("long", "large", "taught"))
     parser.add_argument("overrides", nargs="*")
     arguments = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if arguments.case == "long":
             watch(folder / "run", 2800, *arguments.overrides)
+        elif arguments.case == "taught":
+            for episodes in (500, 5000):
+                data = folder / "collected"
+                finished(data, "mode=collect", "policy=expert", f"collect.episodes={episodes}")
+                print(f"{episodes} episodes")
+                taught = "mode=sft", f"sft.data={data}", "trainer.eval_episodes=0", *arguments.overrides
+                watch(folder / str(episodes), 200, *taught)
         else:
             where = stack.enter_context(serving(folder / "serve", "env.width=1920", "env.height=1080", vms=4))
             small = "env.max_steps=6", "env.settle_seconds=0", "record.max_mb=2", "trainer.eval_episodes=0"

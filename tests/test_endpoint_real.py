@@ -1,25 +1,15 @@
 """A real server, `transformers serve`, must give the replies that the same model gives here."""
 
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from common import serving_model
 from huggingface_hub import snapshot_download
-from support import config_of, run, wait_for
+from support import config_of, run
 
 from waa_rl.errors import UserError
 from waa_rl.tracking.episodes import read_records
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture(scope="module")
@@ -32,18 +22,8 @@ def served(tmp_path_factory):
             (folder / path.name).write_text(json.dumps(json.loads(path.read_text()) | policy.image_processor))
         else:
             (folder / path.name).symlink_to(path)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --device cpu --dtype float32 --max-model-len 1500"
-    words = [Path(sys.executable).with_name("transformers"), "serve", folder, *options.split()]
-    with subprocess.Popen(words, env=os.environ | {"HF_HUB_OFFLINE": "1"}, start_new_session=True) as server:
-        try:
-            wait_for(lambda: server.poll() is not None or listening(port))
-            assert server.poll() is None
-            yield "mode=eval", "policy=endpoint", f"policy.url=http://127.0.0.1:{port}/v1", f"policy.model={folder}"
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)  # the model runs in a child
+    with serving_model(folder, "--max-model-len", "1500") as where:
+        yield "mode=eval", "policy=endpoint", *where
 
 
 def test_greedy_replies_equal_the_local_models(tmp_path, served):
