@@ -19,7 +19,7 @@ def main() -> None:
     arguments = parser.parse_args()
     folder, collect = arguments.folder.resolve(), ("mode=collect", f"collect.episodes={arguments.episodes}")
 
-    print(f"The student, untaught: {finished(folder / 'untaught', 'mode=eval', *_MEASURE)['success']:.2f}")
+    print(f"The student, untaught: {finished(folder / 'untaught', 'mode=eval', *_MEASURE)['eval_after']:.2f}")
     print(f"The trained teacher: {finished(folder / 'teacher', *_TEACHER, *_MEASURE)['eval_after']:.2f}")
     collected = {"expert": finished(folder / "expert", *collect, "policy=expert")}
     tiny = config_of().policy
@@ -34,7 +34,7 @@ def main() -> None:
             student = folder / f"{teacher}-{seed}"
             finished(student, *_STUDENT, f"sft.data={folder / teacher}", f"seed={seed}")
             played = finished(student.with_suffix(".eval"), "mode=eval", f"policy.lora_checkpoint={student}", *_MEASURE)
-            scores.append(f"{played['success']:.2f}")
+            scores.append(f"{played['eval_after']:.2f}")
         print(f"| {teacher} | {summary['successes']} of {summary['episodes']} | {', '.join(scores)} |", flush=True)
 
 
