@@ -42,7 +42,7 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
         check_backend(config, folder)
         dataset = read_ahead(this) if config.dry_run or config.launch.name != "local" else None
         if config.dry_run:
-            announce(this, config.env.local_tasks())
+            announce(this, config.env.local_tasks(), dataset)
             if dataset:
                 preview(this, dataset)
             if config.launch.name != "local":

@@ -30,7 +30,6 @@ def read_taught(run: Run, tasks: TaskSet) -> tuple[Dataset, Examples] | None:
         say(str(tally))
     if dataset.held_out:
         say(f"Held-out tasks are taught, as sft.held_out asks: {named(dataset.held_out)}.")
-        run.taught_on_request = dataset.held_out
     if examples.held_out:
         say(f"{examples.held_out_episodes} episode(s) are kept from teaching, to judge it by (sft.validation).")
     elif sft.validation:

@@ -29,8 +29,8 @@ async def learn(run: Run) -> float | None:
             tasks = tasks or TaskSet([], [])
             if config.mode == "train" and not tasks.train:
                 raise UserError("env.eval_task_ids holds out every task, so none is left to train on. Name fewer.")
-            taught = read_taught(run, tasks)
-            announce(run, tasks)
+            dataset, examples = read_taught(run, tasks) or (None, None)
+            announce(run, tasks, dataset)
             run.write_summary(status="running")
 
             if config.mode == "eval":
@@ -39,7 +39,7 @@ async def learn(run: Run) -> float | None:
                 with heavy_imports():
                     from waa_rl.backends.standalone.launch import launch
 
-                await launch(run, pool, tasks, taught[1] if taught else None)
+                await launch(run, pool, tasks, examples)
         if config.uses_verl:
             await launch_engine(run)  # which leases the desktops itself
         return say_outcome(run)

@@ -6,7 +6,7 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,8 +72,6 @@ class Run:
         self.path = path
         self.config = config
         self.state = State()
-        self.taught_on_request: set[str] = set()
-        """Held-out tasks among the demonstrations. Set it before `use_tasks`."""
         self._tasks = TaskSet([], [])
         self._split = Split()
         self._saved_step = -1
@@ -115,7 +113,7 @@ class Run:
             folder.rename(tempfile.mkdtemp(prefix=f"damaged_{folder.name}_", dir=folder.parent))
         return checkpoint
 
-    def use_tasks(self, tasks: TaskSet) -> list[str]:
+    def use_tasks(self, tasks: TaskSet, taught_on_request: Iterable[str] = ()) -> list[str]:
         """Refuses held-out tasks that would not continue the run. Returns what the user should be warned of."""
         config, cautions = self.config, []
         self._tasks = tasks
@@ -127,7 +125,7 @@ class Run:
             self._split = Split.of_checkpoint(self.resume_point)
             if config.trainer.eval_episodes and (edited := self._split.hold_out(config.env, tasks, self.path)):
                 cautions.append(f"Held-out tasks have been edited since the first evaluation: {named(edited)}.")
-        self._split.note_request(self.taught_on_request)
+        self._split.note_request(taught_on_request)
         if config.trainer.eval_episodes and (seen := self._split.trained_on(config.env, tasks)):
             cautions.append(
                 f"These held-out tasks are, or were, training tasks of this model: {named(seen)}. "
