@@ -22,6 +22,7 @@ from waa_rl.config.shipped import ROOT
 from waa_rl.envs.addresses import vms_override
 
 MAIN = [sys.executable, str(Path(__file__).resolve().parents[1] / "main.py")]
+_START_SECONDS = 600
 
 compose.register()
 
@@ -72,9 +73,12 @@ def serving_model(folder: Path, *options: str) -> Iterator[tuple[str, str]]:
     command += f"--host 127.0.0.1 --port {port} --device cpu --dtype float32".split()
     with subprocess.Popen(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, start_new_session=True) as server:
         try:
+            deadline = time.monotonic() + _START_SECONDS
             while not _listening(port):
                 if server.poll() is not None:
                     raise subprocess.CalledProcessError(server.returncode, command)
+                if time.monotonic() > deadline:
+                    raise subprocess.TimeoutExpired(command, _START_SECONDS)
                 time.sleep(0.1)
             yield f"policy.url=http://127.0.0.1:{port}/v1", f"policy.model={folder}"
         finally:
