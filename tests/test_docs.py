@@ -34,6 +34,12 @@ def test_every_setting_has_one_row():
     assert {key for key in keys if cells.count(f"`{key}`") != rows.get(key, 1)} == set()
 
 
+def test_every_shipped_option_is_listed_with_its_group():
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
+    options = {(path.parent.name, path.stem) for path in (ROOT / "conf").glob("*/*.yaml")}
+    assert options and {(group, name) for group, name in options if f"`{name}`" not in rows[group]} == set()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
