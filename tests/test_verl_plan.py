@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from support import ROOT, cli, config_of, read, run
+from test_supervised import demo_folder
 from verl_support import alive
 
 from waa_rl.backends.verl import needs
@@ -221,7 +222,9 @@ def test_the_adapter_is_counted_as_peft_builds_it():
     ],
     ids=lambda value: value[-1],
 )
-def test_what_cannot_fit_is_refused_with_a_setting_that_does(tmp_path, overrides):
+def test_what_cannot_fit_is_refused_with_a_setting_that_does(tmp_path, tmp_path_factory, monkeypatch, overrides):
+    monkeypatch.chdir(demos := tmp_path_factory.mktemp("demos"))
+    demo_folder(demos)  # a dry run reads sft.data
     with pytest.raises(UserError, match=r"estimated not to fit.*hardware\.check_memory=false") as raised:
         run(tmp_path, "dry_run=true", *overrides)
     advice = str(raised.value).partition("It would fit with ")[2].partition(". To try")[0].split()
