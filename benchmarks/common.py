@@ -71,7 +71,10 @@ def serving_model(folder: Path, *options: str) -> Iterator[tuple[str, str]]:
         port = free.getsockname()[1]
     command = [str(Path(sys.executable).with_name("transformers")), "serve", str(folder), *options]
     command += f"--host 127.0.0.1 --port {port} --device cpu --dtype float32".split()
-    with subprocess.Popen(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, start_new_session=True) as server:
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    with subprocess.Popen(
+        [*command, "--log-level", "error"], env=offline, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as server:
         try:
             deadline = time.monotonic() + _START_SECONDS
             while not _listening(port):

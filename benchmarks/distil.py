@@ -3,12 +3,11 @@
 import argparse
 from pathlib import Path
 
-from common import config_of, finished, serving_model
+from common import finished, serving_model
 
 _MEASURE = "trainer.eval_every=0", "trainer.eval_episodes=300"
 _TEACHER = "mode=sft", "sft.full=true", "trainer.steps=600", "trainer.lr=1e-3", "trainer.save_every=600"
 _STUDENT = "mode=sft", "sft.epochs=3", "trainer.lr=5e-3", "trainer.eval_episodes=0"
-_PROMPT = "dialect", "max_pixels", "pixel_multiple", "history", "describe_actions", "max_new_tokens"
 
 
 def main() -> None:
@@ -22,10 +21,9 @@ def main() -> None:
     print(f"The student, untaught: {finished(folder / 'untaught', 'mode=eval', *_MEASURE)['eval_after']:.2f}")
     print(f"The trained teacher: {finished(folder / 'teacher', *_TEACHER, *_MEASURE)['eval_after']:.2f}")
     collected = {"expert": finished(folder / "expert", *collect, "policy=expert")}
-    tiny = config_of().policy
-    prompt = [f"policy.{key}={getattr(tiny, key)}" for key in _PROMPT]
-    with serving_model(max((folder / "teacher/checkpoints").glob("step*"))) as where:
-        collected["endpoint"] = finished(folder / "endpoint", *collect, "policy=endpoint", *where, *prompt)
+    finished(folder / "teacher", "mode=export")
+    with serving_model(folder / "teacher/model") as where:
+        collected["endpoint"] = finished(folder / "endpoint", *collect, "policy=endpoint", *where)
 
     print("| Teacher | Successes collected | The student, by seed |\n|---|---|---|")
     for teacher, summary in collected.items():

@@ -24,7 +24,7 @@ from waa_rl.envs.pool import Pool
 from waa_rl.episode import Query, Reply
 from waa_rl.files import read_json
 from waa_rl.rollout.play import play
-from waa_rl.rollout.schedule import evaluation_variant
+from waa_rl.rollout.schedule import evaluation_plan
 from waa_rl.tracking.run_directory import read_config
 from waa_rl.tracking.stored_settings import finished_summary
 
@@ -52,11 +52,11 @@ class RandomClicks(PromptedAgent):
 
 
 async def random_clicks(config: Config) -> Rates:
-    tasks = (await config.env.tasks()).held_out
+    tasks = await config.env.tasks()
     async with Pool(config.env) as pool:
-        layouts = [evaluation_variant(config.env, tasks, index) for index in range(config.trainer.eval_episodes)]
+        layouts = evaluation_plan(config, tasks).values()
         played = await asyncio.gather(*(play(RandomClicks(config, n), task, pool) for n, task in enumerate(layouts)))
-    return {task.id: fmean(episode.success for episode in played if episode.task.id == task.id) for task in tasks}
+    return {task.id: fmean(one.success for one in played if one.task.id == task.id) for task in tasks.held_out}
 
 
 def blanked(run: Path, folder: Path) -> Rates:

@@ -26,6 +26,7 @@ from waa_rl.policy.runner import Query
 from waa_rl.rollout.curriculum import Curriculum, Demonstrations
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import Metrics, read_metrics
+from waa_rl.tracking.pending import Pending
 from waa_rl.tracking.successes import SuccessStore
 
 GROUP = 8
@@ -71,9 +72,8 @@ def reward(member: int) -> float:
 class _Daemon(RolloutDaemon):
     def __init__(self, config: Config, agent: LocalAgent, folder: Path, shown: Script) -> None:
         tasks, pool = TaskSet([Task("confirm", INSTRUCTION)], []), Pool(config.env)
-        super().__init__(
-            config, tasks, pool, agent, Curriculum(config, pool, SuccessStore(folder, 0), Demonstrations())
-        )
+        curriculum = Curriculum(config, pool, SuccessStore(folder, 0), Demonstrations())
+        super().__init__(config, tasks, pool, agent, curriculum, Pending(folder, config))
         self._sample, self._shown = agent.sample, shown
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:

@@ -15,6 +15,9 @@ defaults:
   - override hydra/help: waa_rl
   - override hydra/job_logging: none
 
+trainer:
+  select_every: null
+
 sft:
   validation: 0.05
 

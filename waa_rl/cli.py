@@ -31,6 +31,7 @@ from waa_rl.modes.own_prompt import check_screenshots, with_trained_prompt
 from waa_rl.signals import interruptible
 from waa_rl.tracking.console import log_to_console, say
 from waa_rl.tracking.stored_settings import resumes, with_stored
+from waa_rl.tracking.subject import holds_evaluation
 
 
 def _resolved(composed: DictConfig) -> dict[str, Any]:
@@ -50,6 +51,8 @@ def _checked(composed: DictConfig, folder: Path, *, same_job: bool = False) -> t
     if local and (same_job or resumes(folder, values)):
         config = parse_config(with_stored(folder, values, given))
     else:
+        if "trainer.eval_repeats" not in given:  # a number of episodes that the user names is played in full
+            values["trainer"]["eval_repeats"] = "trainer.eval_episodes" in given
         config = with_trained_prompt(parse_config(values), given)
     check_screenshots(config.policy, given)
     check(config)
@@ -63,7 +66,7 @@ def _told_how_to_resume(config: Config, folder: Path) -> Iterator[None]:
         yield
     except BaseException as error:
         if (
-            resumes(folder, {"mode": config.mode})
+            (resumes(folder, {"mode": config.mode}) or holds_evaluation(folder))
             and config.launch.name == "local"
             and (not named or isinstance(error, KeyboardInterrupt))
         ):
@@ -115,6 +118,7 @@ def main() -> None:
         print(compose.help_text())
         return
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handlers below
+    sys.argv[1:] = map(compose.as_typed, sys.argv[1:])
     sys.path.append(str(Path.cwd()))  # for the user's own classes
     try:
         compose.register()

@@ -204,6 +204,8 @@ class Episode:
     seconds: float = 0.0
     replayed: bool = False
     """A stored or hinted success, or a demonstration. It is learnt from, and never counts in a reported rate."""
+    last: Observation | None = None
+    """The screen on which it was scored."""
 
     @property
     def success(self) -> bool:

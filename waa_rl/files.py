@@ -61,6 +61,19 @@ def write_atomic(path: Path, data: str | bytes, *, durable: bool = True) -> None
     partial.replace(path)
 
 
+def append_lines(path: Path, lines: str, *, durable: bool = True) -> None:
+    """A crash can tear the last line, which `whole_lines` then leaves out."""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(lines)
+    if durable:
+        sync(path)
+
+
+def whole_lines(path: Path) -> list[bytes]:
+    """Of a file that is appended to."""
+    return path.read_bytes().split(b"\n")[:-1]
+
+
 def write_json(path: Path, value: object) -> None:
     write_atomic(path, json.dumps(value, indent=2) + "\n")
 

@@ -68,17 +68,25 @@ class PromptedAgent(Agent):
         """What the model is shown after `turns`. Unless they are its `own`, they are put in its words."""
         if self.builder.native and not own:  # another's invalid reply has no translation, and changed nothing
             turns = [turn for turn in turns if turn.action]
-        steps = [Step(t.action, t.observation.size, t.reasoning, t.reply.text if own else None) for t in turns]
-        prompt = self.builder.build(task.instruction, steps, seen.size)
-        return Query(prompt, seen, screens_shown(prompt, turns))
+        return query_of(self.builder, task, turns, seen, own=own)
 
     async def act(self, context: Context) -> Turn:
-        seen = context.observation
-        query = self.query(context.task, context.turns, seen)
-        reply = await self.reply(query, context)
-        action, problem = None, ""
-        try:
-            action = self.builder.parse(reply.text, seen.size, seen.pointer)
-        except InvalidAction as error:
-            problem = str(error)
-        return Turn(seen, query.prompt, reply, action, problem, POLICY, reasoning_of(reply.text), query.earlier)
+        query = self.query(context.task, context.turns, context.observation)
+        return turn_of(self.builder, query, await self.reply(query, context))
+
+
+def query_of(
+    builder: PromptBuilder, task: Task, turns: Sequence[Turn], seen: Observation, *, own: bool = True
+) -> Query:
+    steps = [Step(t.action, t.observation.size, t.reasoning, t.reply.text if own else None) for t in turns]
+    prompt = builder.build(task.instruction, steps, seen.size)
+    return Query(prompt, seen, screens_shown(prompt, turns))
+
+
+def turn_of(builder: PromptBuilder, query: Query, reply: Reply) -> Turn:
+    seen, action, problem = query.observation, None, ""
+    try:
+        action = builder.parse(reply.text, seen.size, seen.pointer)
+    except InvalidAction as error:
+        problem = str(error)
+    return Turn(seen, query.prompt, reply, action, problem, POLICY, reasoning_of(reply.text), query.earlier)

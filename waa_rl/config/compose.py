@@ -6,11 +6,12 @@ from typing import Any, get_type_hints
 
 import yaml
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from omegaconf import MISSING, OmegaConf
 
 from waa_rl.config import resolvers
-from waa_rl.config.parse import PLUGGABLE, explain_unknown_key, shipped_classes
+from waa_rl.config.parse import PLUGGABLE, escaped, explain_unknown_key, shipped_classes
 from waa_rl.config.schema import Config
 from waa_rl.config.shipped import ROOT
 from waa_rl.errors import UserError, suggest
@@ -56,6 +57,16 @@ def help_text() -> str:
     groups = sorted(f"{one.name}: {', '.join(sorted(path.stem for path in one.glob('*.yaml')))}\n" for one in folders)
     template: str = yaml.safe_load((conf / "hydra" / "help" / "waa_rl.yaml").read_text())["template"]
     return template.replace("$APP_CONFIG_GROUPS", "".join(groups))
+
+
+def as_typed(argument: str) -> str:
+    """An instruction is a sentence, in which Hydra would read commas, brackets and ${...} as its own syntax."""
+    key, _, text = argument.partition("=")
+    if key != "act.instruction":
+        return argument
+    quoted = re.fullmatch(r"""'([^']*)'|"([^"]*)\"""", text)  # for Hydra, by a user who knows its ways
+    sentence = quoted[quoted.lastindex or 0] if quoted else text
+    return f"{key}={QuotedString(escaped(sentence), Quote.single).with_quotes()}"
 
 
 def explain(error: Exception) -> str:

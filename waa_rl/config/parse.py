@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 
 from waa_rl.algo import Algorithm
-from waa_rl.config.schema import Config
+from waa_rl.config.schema import Config, PolicyConfig
 from waa_rl.config.shipped import presets
 from waa_rl.envs import Env
 from waa_rl.errors import UserError, suggest
@@ -57,6 +57,10 @@ def parse_config(values: Mapping[str, Any]) -> Config:
         cls: type = import_class(f"{group}._target_", fields.pop("_target_"), base)
         given[group] = _validated(cls, fields, (group,))
     return _validated(Config, given, ())
+
+
+def parse_policy(values: Mapping[str, Any]) -> PolicyConfig:
+    return _validated(PolicyConfig, values, ("policy",))
 
 
 def _validated(cls: type[T], values: Mapping[str, Any], prefix: tuple[str, ...]) -> T:
@@ -127,3 +131,9 @@ def as_values(settings: Any, *, operational: bool = True) -> dict[str, Any]:
             else:
                 values[key_of(field.name)] = TypeAdapter(hints[field.name]).dump_python(value, mode="json")
     return values
+
+
+def escaped(text: str) -> str:
+    """So that OmegaConf reads no interpolation in it."""
+    *heads, tail = text.split("${")
+    return "".join(head + "\\" * (len(head) - len(head.rstrip("\\")) + 1) + "${" for head in heads) + tail

@@ -7,7 +7,7 @@ from waa_rl.config.schema import EXPERT, VENDORS, Config
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Task
 
-LOADS_MODEL = ("train", "eval", "sft", "collect", "validate")
+LOADS_MODEL = ("train", "eval", "sft", "collect", "act", "validate")
 _MOST_LISTED = 20
 _SHARING = {
     "sleep": "vLLM parks its weights in host memory during each update",
@@ -22,7 +22,7 @@ def _listed(tasks: list[Task]) -> str:
     return f"{len(names)}: {', '.join(names[:_MOST_LISTED])}{more}" if names else "none"
 
 
-def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
+def describe(config: Config, tasks: TaskSet | None, folder: Path, evidence: str = "") -> str:
     trainer, policy, hardware = config.trainer, config.policy, config.hardware
     desktops = config.env.desktops()
     adapter = f", adapter {policy.lora_checkpoint}" if policy.lora_checkpoint else ""
@@ -73,6 +73,11 @@ def describe(config: Config, tasks: TaskSet | None, folder: Path) -> str:
         trained = f"{grounding.episodes} training and " if config.mode == "sft" else ""
         source = grounding.screens or f"{trained}{grounding.eval_episodes} held-out episodes"
         lines["grounding"] = f"{grounding.questions} questions a screen, on the screens of {source}"
+    if config.mode == "act":
+        del lines["tasks"], lines["held out"]
+        lines["act"] = config.act.instruction
+    if evidence:
+        lines["evidence"] = evidence
     if config.mode in LOADS_MODEL and policy.local:
         need = memory.estimate(config)
         lines["memory"] = f"estimated for {policy.dimensions.parameters / 1e6:,.1f}M parameters: {need}"

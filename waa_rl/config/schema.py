@@ -163,6 +163,10 @@ class TrainerConfig(Settings):
     eval_every: Operational[Count] = 0
     eval_episodes: Count = 8
     eval_temperature: NonNegative = 0.0
+    eval_repeats: Operational[bool] = True
+    select_every: Operational[Count | None] = 0
+    stop_at_success: Operational[Annotated[float, Gt(0), Le(1)] | None] = None
+    max_hours: Operational[Positive | None] = None
     stop_after_flat: Operational[Count] = 20
     max_staleness: Operational[Count] = 0
 
@@ -232,6 +236,7 @@ class GroundingConfig(Settings):
 class RecordConfig(Settings):
     groups_per_step: Count | None = None
     max_mb: Positive = 2000.0
+    waa_results: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -289,8 +294,28 @@ class ReportConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CompareConfig(Settings):
+    runs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig(Settings):
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActConfig(Settings):
+    instruction: str = ""
+
+
+Mode = Literal[
+    "train", "eval", "sft", "collect", "compare", "export", "act", "validate", "tasks", "serve", "report", "dashboard"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    mode: Literal["train", "eval", "sft", "collect", "validate", "tasks", "serve", "report", "dashboard"] = "train"
+    mode: Mode = "train"
     seed: Count = 0
     dry_run: Operational[bool] = False
     env: Env
@@ -301,7 +326,10 @@ class Config(Settings):
     backend: BackendConfig
     sft: SftConfig
     grounding: GroundingConfig
+    act: Operational[ActConfig]
     collect: Operational[CollectConfig]
+    compare: Operational[CompareConfig]
+    export: Operational[ExportConfig]
     hardware: Operational[HardwareConfig]
     launch: Operational[LaunchConfig]
     record: Operational[RecordConfig]

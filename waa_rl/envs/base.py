@@ -27,6 +27,11 @@ class Desktop(ABC):
     async def reset(self, task: Task) -> Observation:
         """Put the desktop in the task's starting state."""
 
+    async def attach(self, task: Task) -> Observation:
+        """In place of `reset`, for `mode=act`. Override it where the desktop must be left as it is."""
+        await self.probe()
+        return await self.reset(task)
+
     @abstractmethod
     async def step(self, action: Action) -> Observation:
         """Perform an action other than Done, Fail or Sequence."""
@@ -157,3 +162,7 @@ class Env(Settings, ABC):
     def screen(self) -> Size | None:
         """The largest screenshot, for the memory estimate. None if only a desktop can tell."""
         return None
+
+
+def has_variants(env: Env, task: Task) -> bool:
+    return bool(task.template) or any(env.variant(task, number, held_out=True) != task for number in (0, 1))

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from waa_rl.config.plan import LOADS_MODEL
 from waa_rl.config.schema import Config
 from waa_rl.launch import remote
 from waa_rl.modes.agents import check_agent
@@ -32,6 +33,16 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
 
         create_dashboard(config.wandb, dry_run=config.dry_run)
         return None
+    if config.mode == "compare":
+        from waa_rl.modes.compare import compare
+
+        compare(config, folder)
+        return None
+    if config.mode == "export":
+        from waa_rl.modes.export import export
+
+        export(config, folder, ["policy"] if given is None else given)
+        return None
     check_agent(config)
     config = with_own_model(config, folder)
     if given is not None and not checkpoints(folder) and not stored_prompt(config.policy):
@@ -51,6 +62,8 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
             return None
         if config.launch.name != "local":
             return remote.run_remotely(config, folder, given)
+        if config.mode in LOADS_MODEL:
+            this.claim()
         try:
             return asyncio.run(_dispatch(this))
         except asyncio.CancelledError:
@@ -70,6 +83,10 @@ async def _dispatch(run: Run) -> float | None:
         from waa_rl.modes.collect import collect
 
         await collect(run)
+    elif run.config.mode == "act":
+        from waa_rl.modes.act import act
+
+        await act(run)
     elif run.config.mode == "validate":
         from waa_rl.modes.validate import validate
 

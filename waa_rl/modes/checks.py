@@ -109,7 +109,7 @@ def _check_launch(config: Config) -> None:
     for name, owners in _LAUNCH_OWNERS.items():
         if launch.name not in owners and (value := getattr(launch, name)) != getattr(LaunchConfig(), name):
             raise UserError(f"launch.{name}={value}: only launch={' or '.join(owners)} has this setting. Add that.")
-    if launch.name != "local" and config.mode in ("serve", "report", "dashboard"):
+    if launch.name != "local" and config.mode in ("serve", "report", "dashboard", "compare", "export"):
         raise UserError(f"mode={config.mode} runs on this machine. Leave launch={launch.name} out.")
     ssh.check_options("launch.ssh_options", launch.ssh_options)
     if launch.host is not None:
@@ -129,7 +129,7 @@ def check_inputs(config: Config) -> None:
     if adapter and not (adapter / MANIFEST).exists():
         adapter_files.check_adapter(adapter, planning=config.dry_run)
     folder = Path(find_model(policy.model))
-    if config.mode not in LOADS_MODEL or policy.model == TINY or not folder.is_dir():
+    if config.mode not in (*LOADS_MODEL, "export") or policy.model == TINY or not folder.is_dir():
         return
     model_files.check_model(policy.model, folder, planning=config.dry_run)
     if (inner := folder / model_files.INNER_ADAPTER / adapter_files.WEIGHTS).is_file():
@@ -158,6 +158,24 @@ def check_backend(config: Config, run: Path) -> None:
 def _check_mode(config: Config) -> None:
     if config.mode == "eval" and not (config.trainer.eval_episodes or config.grounding.evaluate):
         raise UserError("trainer.eval_episodes=0 leaves mode=eval nothing to do. Set it to 1 or more.")
+    trainer = config.trainer
+    if trainer.stop_at_success and (trainer.select_every == 0 or not trainer.eval_episodes):
+        raise UserError(
+            f"trainer.stop_at_success={trainer.stop_at_success:g} is judged on selection episodes, and there are none. "
+            "Set trainer.select_every and trainer.eval_episodes to 1 or more."
+        )
+    if config.mode == "act" and not config.act.instruction.strip():
+        raise UserError('mode=act needs an instruction. Add act.instruction="Open the settings".')
+    if config.mode == "act" and config.policy.kind == "expert":
+        raise UserError("policy=expert follows a script, and reads no instruction. Give mode=act a model.")
+    for key, value, mode in (
+        ("act.instruction", config.act.instruction, "act"),
+        ("compare.runs", config.compare.runs, "compare"),
+    ):
+        if value and config.mode != mode:
+            raise UserError(f"{key} applies to mode={mode} only. Add mode={mode} or drop it.")
+    if config.record.waa_results and (config.mode != "eval" or not getattr(config.env, "task_dir", None)):
+        raise UserError("The WAA benchmark takes mode=eval and env=waa, with env.task_dir set to a WAA checkout.")
     if config.sft.episodes and config.sft.data != EXPERT:
         raise UserError(f"sft.episodes={config.sft.episodes} applies to sft.data=expert only. Leave it out.")
     if config.sft.full and config.policy.load_in_4bit:

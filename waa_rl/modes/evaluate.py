@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 
 from waa_rl.data.grounding.collect import labelled_screens
 from waa_rl.data.grounding.measure import measure
@@ -11,8 +10,12 @@ from waa_rl.envs.pool import Pool
 from waa_rl.episode import Group
 from waa_rl.modes.agents import open_agent
 from waa_rl.rollout.daemon import daemon_factory
-from waa_rl.tracking.console import progress
+from waa_rl.rollout.schedule import evaluation_plan
+from waa_rl.signals import cancel_on_signal
+from waa_rl.tracking import benchmark
+from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
+from waa_rl.tracking.wandb_log import WandbLog
 
 log = logging.getLogger(__name__)
 
@@ -20,35 +23,50 @@ _USUAL_SHARE = 0.2
 
 
 async def evaluate(run: Run, pool: Pool, tasks: TaskSet) -> None:
-    make_daemon = daemon_factory(run.config, run.path, pool, tasks)
-    played: list[Group] = []
-    async with open_agent(run, tasks) as agent:
-        with progress("episode", run.config.trainer.eval_episodes, 0) as show:
+    config, evaluation, replies = run.config, run.evaluation("eval"), _Replies()
+    make_daemon = daemon_factory(config, run.path, pool, tasks)
+    owed = evaluation.begin(plan := evaluation_plan(config, tasks))
+    if kept := len(plan) - len(owed):
+        again = "" if owed else " To play them anew, name another hydra.run.dir."
+        say(f"{kept} of {len(plan)} episodes were scored by an earlier start.{again}")
+    if owed:
+        for stale in ("eval.json", benchmark.NAME):  # the episodes that end first are no fair sample
+            (run.path / stale).unlink(missing_ok=True)
+        try:
+            async with open_agent(run, tasks) as agent:
+                with cancel_on_signal():
+                    await make_daemon(agent).evaluate(evaluation, replies.note)
+        finally:
+            run.write_summary(episodes=len(plan) - len(evaluation.owed(plan)), eval_after=None)
+    scores = run.record_evaluation(evaluation)
+    if config.record.waa_results:
+        run.write(benchmark.NAME, benchmark.write_results(run.path, config, evaluation.outcomes()))
+    run.write_summary(episodes=scores["eval/episodes"], eval_after=scores["eval/success"])
+    with WandbLog(config, run.path) as wandb:
+        wandb.log({"step": 0} | scores)
+    replies.warn()
 
-            def keep(group: Group) -> None:
-                played.append(group)
-                show(len(played), "")
 
-            try:
-                groups = await make_daemon(agent).evaluate(tasks.held_out or tasks.train, keep)
-            except BaseException:
-                run.record_unfinished_evaluation(played)
-                raise
-    run.record_sole_evaluation(groups)
-    _warn_of_replies(groups)
-
-
-def _warn_of_replies(groups: Sequence[Group]) -> None:
+class _Replies:
     """A wrong setting gives the same low score as a weak model."""
-    turns = [turn for group in groups for turn in group.turns]
-    problems = Counter(turn.problem for turn in turns if turn.action is None)
-    if problems.total() > _USUAL_SHARE * len(turns):
-        cut = sum(turn.reply.truncated for turn in turns if turn.action is None)
-        log.warning(
-            "%d of %d turns held no valid action (most often: %s), and %d of those were cut off. "
-            "Check policy.dialect and policy.max_new_tokens against the replies in the report.",
-            *(problems.total(), len(turns), problems.most_common(1)[0][0], cut),
-        )
+
+    def __init__(self) -> None:
+        self._problems: Counter[str] = Counter()
+        self._turns = self._cut = 0
+
+    def note(self, group: Group) -> None:
+        invalid = [turn for turn in group.turns if turn.action is None]
+        self._problems.update(turn.problem for turn in invalid)
+        self._turns += len(group.turns)
+        self._cut += sum(turn.reply.truncated for turn in invalid)
+
+    def warn(self) -> None:
+        if self._problems.total() > _USUAL_SHARE * self._turns:
+            log.warning(
+                "%d of %d turns held no valid action (most often: %s), and %d of those were cut off. "
+                "Check policy.dialect and policy.max_new_tokens against the replies in the report.",
+                *(self._problems.total(), self._turns, self._problems.most_common(1)[0][0], self._cut),
+            )
 
 
 async def evaluate_grounding(run: Run, pool: Pool, tasks: TaskSet) -> None:

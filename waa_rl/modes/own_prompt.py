@@ -24,7 +24,8 @@ _OF_THE_LAYOUT = ("screenshots", "history", "system_prompt")
 def with_trained_prompt(config: Config, given: Collection[str]) -> Config:
     """With the prompt settings of the checkpoint that a new run starts from. Those in `given` stay, with a warning."""
     policy = config.policy
-    if config.mode not in LOADS_MODEL or not policy.local or not (folder := _checkpoint(policy)):
+    prompted = config.mode in (*LOADS_MODEL, "export") and policy.kind in ("local", "endpoint")
+    if not prompted or not (folder := _checkpoint(policy)):
         return config
     chosen = {key.removeprefix("policy.").removesuffix("_file") for key in given if key.startswith("policy.")}
     if not (folder / MANIFEST).exists():
@@ -62,7 +63,7 @@ def _checkpoint(policy: PolicyConfig) -> Path | None:
     if policy.lora_checkpoint is not None:
         with suppress(UserError):  # a run that has begun needs it no more, and a new one is refused later
             return find_adapter(policy.lora_checkpoint)
-    elif policy.model != TINY and ((folder := Path(find_model(policy.model))) / MANIFEST).exists():
+    elif policy.model not in (TINY, "") and ((folder := Path(find_model(policy.model))) / MANIFEST).exists():
         return folder
     return None
 

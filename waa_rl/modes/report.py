@@ -40,7 +40,7 @@ def reported(config: Config, folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if any((folder / name).exists() for name in ("metrics.jsonl", "eval.json", COLLECTION)):
+        if any((folder / name).exists() for name in ("metrics.jsonl", "eval.json", COLLECTION, "episodes")):
             _if_possible(lambda: say(f"Report: {page.write_run(folder, config.report)}"), folder)
 
 
@@ -48,9 +48,11 @@ def report_sweep(folder: Path) -> None:
     def write() -> None:
         runs = page.runs_in(folder)
         if any(run.summary for run in runs):
-            for label, own in compare.variants(runs).items():
+            for label, own in (variants := compare.variants(runs)).items():
                 finished = sum(run.status == "finished" for run in own)
                 say(f"{label}: {finished} of {len(own)} finished, held-out success {compare.spread(own, 'eval_after')}")
+            if lead := compare.lead(variants):
+                say(lead, "bold")
             say(f"Sweep report: {page.write_sweep(folder, runs)}")
 
     _if_possible(write, folder)

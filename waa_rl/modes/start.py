@@ -7,8 +7,11 @@ from waa_rl.config import plan
 from waa_rl.data.demonstrations import Dataset
 from waa_rl.envs import TaskSet
 from waa_rl.files import write_atomic
+from waa_rl.rollout.schedule import evaluation_plan
 from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
+from waa_rl.tracking.subject import holds_evaluation
+from waa_rl.tracking.verdict import FEWEST_CHANGES, by_task, detectable_gain
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +19,29 @@ log = logging.getLogger(__name__)
 def announce(run: Run, tasks: TaskSet | None, taught: Dataset | None = None) -> None:
     config = run.config
     cautions = run.use_tasks(tasks, taught.held_out if taught else ()) + plan.cautions(config, tasks) if tasks else []
-    text = plan.describe(config, tasks, run.path)
+    text = plan.describe(config, tasks, run.path, evidence(run) if tasks else "")
     write_atomic(run.path / "plan.txt", f"{text}\n\n{plan.task_list(tasks) if tasks else ''}")
-    if not (config.dry_run and run.resumable):
+    if not (config.dry_run and (run.resumable or holds_evaluation(run.path))):
         run.write_config()
     say(text)
     if config.backend.name == "verl" and config.mode == "train":
         write_plan(config, run.path)
     for caution in cautions:
         log.warning("%s", caution)
+
+
+def evidence(run: Run) -> str:
+    """What the run's evaluation could show. Empty if it has none."""
+    config, tasks = run.config, run.tasks
+    judged = tasks.held_out if config.mode in ("train", "sft", "validate") else tasks.held_out or tasks.train
+    if config.mode not in ("train", "sft", "validate", "eval") or config.grounding.evaluate:
+        return ""
+    if not (judged and config.trainer.eval_episodes):
+        return ""
+    played = evaluation_plan(config, tasks).values()
+    variants, whole = len({(task.id, task.seed) for task in played}), len({task.id for task in played})
+    pairs = whole if by_task(whole, bool(run.familiar)) else variants
+    sample = f"{len(played)} episode(s) on " + f"{variants} variants of " * (variants > whole) + f"{whole} task(s)"
+    if (gain := detectable_gain(pairs)) is None:
+        return f"{sample}, which can show no gain: a verdict takes {FEWEST_CHANGES} held-out tasks or variants"
+    return f"{sample}, which can detect a gain in success of about {gain:.2f} or more"

@@ -23,8 +23,11 @@ from waa_rl.imports import heavy_imports
 from waa_rl.modes.agents import open_agent
 from waa_rl.modes.start import announce
 from waa_rl.rollout.play import EXPERT_LIMITS, Limits, play
+from waa_rl.rollout.schedule import evaluation_plan
 from waa_rl.tracking.console import duration, say
+from waa_rl.tracking.evaluation import PURPOSES
 from waa_rl.tracking.run import Run
+from waa_rl.tracking.stopping import interval
 
 _SAMPLES = 8
 _FIXES = {
@@ -171,14 +174,18 @@ class _Validation:
     def estimate(self) -> tuple[float, str]:
         """Hours if every episode uses all its turns, and the sum behind them."""
         trainer, env, timings = self.config.trainer, self.config.env, self.timings
-        evaluations = 2 + ((trainer.steps - 1) // trainer.eval_every if trainer.eval_every else 0)
-        evaluated = evaluations * trainer.eval_episodes if self.tasks.held_out else 0
+        evaluated = 0
+        for purpose in PURPOSES if self.tasks.held_out else ():
+            every = interval(trainer, purpose)
+            times = 2 + (trainer.steps - 1) // every if every else 2 * (purpose == "eval")
+            evaluated += times * len(evaluation_plan(self.config, self.tasks, purpose))
         size, lanes = trainer.tasks_per_step * self.config.algo.group_size, len(self.desktops)
         turn = fmean(timings.action or [0]) + timings.model.get("sample", 0)
         episode = fmean(timings.reset_and_score) + env.max_steps * turn
         if not self.config.policy.local:
-            return -(-trainer.eval_episodes // lanes) * episode / 3600, (
-                f"{trainer.eval_episodes} episodes of mode=eval, of {episode:.3g} s on {lanes} desktop(s), "
+            played = len(evaluation_plan(self.config, self.tasks))
+            return -(-played // lanes) * episode / 3600, (
+                f"{played} episodes of mode=eval, of {episode:.3g} s on {lanes} desktop(s), "
                 f"if every episode takes all {env.max_steps} turns."
             )
         rounds = trainer.steps * -(-size // lanes) + -(-evaluated // lanes)

@@ -7,7 +7,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from waa_rl.config.schema import TINY, Config, PolicyConfig
+from waa_rl.config.schema import TINY, Config, HardwareConfig, PolicyConfig
 from waa_rl.errors import UserError
 from waa_rl.policy.adapters import fingerprint, load_adapter, new_adapter
 from waa_rl.policy.base_model import check_source, check_weights
@@ -15,28 +15,76 @@ from waa_rl.policy.device import choose_device
 from waa_rl.policy.fast.runner import FastRunner
 from waa_rl.policy.policy import Policy
 from waa_rl.policy.save import REMOVED_PROCESSOR
-from waa_rl.policy.tiny.cache import cache_folder, tiny_for_run
+from waa_rl.policy.tiny.cache import cache_folder, tiny_for, tiny_for_run
 from waa_rl.tracking.checkpoint_files import find_adapter, find_model
 
 
 def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Policy:
     """The policy as it starts the run in `run`, or as one of that run's checkpoints holds it."""
     settings, hardware, full = config.policy, config.hardware, config.sft.full
-    device = choose_device(hardware)
-    transformers.logging.disable_progress_bar()
     adapter = (
         None if full else checkpoint or (find_adapter(settings.lora_checkpoint) if settings.lora_checkpoint else None)
     )
-    if full and checkpoint:
-        source = str(checkpoint)
-    elif settings.model == TINY:
-        source = str(tiny_for_run(run, adapter))
-    else:
-        source = find_model(settings.model)
+    source = str(checkpoint) if full and checkpoint else _source(settings, run, adapter)
     # Weights that train stay in float32, where small updates are not rounded away; autocast does the rest.
     dtype = torch.float32 if full else getattr(torch, hardware.dtype)
+    model, processor = _base(source, settings, hardware, dtype, begun=checkpoint is not None)
+    if full and getattr(model, "is_quantized", False):
+        raise UserError(
+            f"policy.model={settings.model} is quantised, so sft.full=true cannot train it. Name its 16-bit original."
+        )
+    base = fingerprint(model)  # now, as an adapter may replace the embeddings
+    torch.manual_seed(config.seed)
+    if hardware.gradient_checkpointing:
+        model.activation_checkpointing_enable()
+    if adapter:
+        learns = config.mode in ("train", "sft", "validate")
+        model = load_adapter(model, processor.tokenizer, adapter, settings, base, learns=learns)
+    elif config.mode in ("eval", "collect", "act"):
+        model.requires_grad_(False)
+    elif not full:
+        model = new_adapter(model, settings)
+    policy = Policy(model, processor, settings, hardware)
+    policy.base_fingerprint = base
+    # RL seldom sees a screen again in a later run, and the tiny model's tower is faster than the disk.
+    recurring = (config.mode == "sft" or config.grounding.evaluate) and settings.model != TINY
+    if recurring and config.sft.feature_disk_mb and isinstance(policy.runner, FastRunner):
+        limit = config.sft.feature_disk_mb * 2**20
+        policy.runner.vision.keep_on_disk(cache_folder() / "features", limit, hardware.dtype)
+    return policy
+
+
+def load_frozen(settings: PolicyConfig, hardware: HardwareConfig) -> Policy:
+    """Outside any run."""
+    return Policy(*frozen_model(settings, hardware), settings, hardware)
+
+
+def frozen_model(settings: PolicyConfig, hardware: HardwareConfig, *, dequantised: bool = False) -> tuple[Any, Any]:
+    """The model with its adapter, and its processor. `dequantised` keeps the values that 4-bit training saw."""
+    adapter = find_adapter(settings.lora_checkpoint) if settings.lora_checkpoint else None
+    dtype = getattr(torch, hardware.dtype)
+    model, processor = _base(_source(settings, None, adapter), settings, hardware, dtype, begun=False)
+    if dequantised and getattr(model, "is_quantized", False):
+        model = model.dequantize()
+    if adapter:
+        model = load_adapter(model, processor.tokenizer, adapter, settings, fingerprint(model), learns=False)
+    return model.requires_grad_(False), processor
+
+
+def _source(settings: PolicyConfig, run: Path | None, adapter: Path | None) -> str:
+    if settings.model != TINY:
+        return find_model(settings.model)
+    return str(tiny_for_run(run, adapter) if run else tiny_for(adapter))
+
+
+def _base(
+    source: str, settings: PolicyConfig, hardware: HardwareConfig, dtype: torch.dtype, *, begun: bool
+) -> tuple[Any, Any]:
+    """The model and its processor. A run that has `begun` keeps the model that it began with, so less is checked."""
+    device = choose_device(hardware)
+    transformers.logging.disable_progress_bar()
     try:
-        if not checkpoint:  # a run that has begun keeps the model that it began with
+        if not begun:
             check_source(source, settings)
         processor = _processor(source)
         model, found = transformers.AutoModelForImageTextToText.from_pretrained(
@@ -53,33 +101,15 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
             f"policy.model={settings.model} cannot be loaded: {str(error).strip().splitlines()[0][:400]}\n"
             "It must be an image-text model with safetensors weights, in a folder or reachable on the hub."
         ) from error
-    unexpected = () if checkpoint else found["unexpected_keys"]
+    unexpected = () if begun else found["unexpected_keys"]
     check_weights(settings.model, model, found["missing_keys"], unexpected, found["mismatched_keys"])
-    _check_quantised(model, config)
+    _check_quantised(model, settings)
     for layer in model.modules():
         # On such a CPU, bitsandbytes would repack the weights at the first sample, for a kernel with no backward pass.
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
     _configure_processor(processor, settings)
-    base = fingerprint(model)  # now, as an adapter may replace the embeddings
-    torch.manual_seed(config.seed)
-    if hardware.gradient_checkpointing:
-        model.activation_checkpointing_enable()
-    if adapter:
-        learns = config.mode in ("train", "sft", "validate")
-        model = load_adapter(model, processor.tokenizer, adapter, settings, base, learns=learns)
-    elif config.mode in ("eval", "collect"):
-        model.requires_grad_(False)
-    elif not full:
-        model = new_adapter(model, settings)
-    policy = Policy(model, processor, settings, hardware)
-    policy.base_fingerprint = base
-    # RL seldom sees a screen again in a later run, and the tiny model's tower is faster than the disk.
-    recurring = (config.mode == "sft" or config.grounding.evaluate) and settings.model != TINY
-    if recurring and config.sft.feature_disk_mb and isinstance(policy.runner, FastRunner):
-        limit = config.sft.feature_disk_mb * 2**20
-        policy.runner.vision.keep_on_disk(cache_folder() / "features", limit, hardware.dtype)
-    return policy
+    return model, processor
 
 
 def _processor(source: str) -> Any:
@@ -90,11 +120,9 @@ def _processor(source: str) -> Any:
     return transformers.AutoProcessor.from_pretrained(source, image_processor=images)
 
 
-def _check_quantised(model: Any, config: Config) -> None:
+def _check_quantised(model: Any, settings: PolicyConfig) -> None:
     """Of a model that was saved in 4 bits, as Unsloth's are."""
-    setting = f"policy.model={config.policy.model}"
-    if config.sft.full and getattr(model, "is_quantized", False):
-        raise UserError(f"{setting} is quantised, so sft.full=true cannot train it. Name its 16-bit original.")
+    setting = f"policy.model={settings.model}"
     for name, layer in model.named_modules():
         if type(layer).__name__ == "Linear4bit" and not hasattr(layer.weight, "quant_state"):
             raise UserError(

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from waa_rl.files import read_json, write_json
+from waa_rl.policy.tiny.model import reply_template
 
 REMOVED_PROCESSOR = "Qwen2_5_VLImageProcessor"
 """In folders from early 2025. It was Qwen2VLImageProcessor under another name."""
@@ -14,6 +15,8 @@ _QWEN_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 def save_model(model: Any, processor: Any, folder: Path) -> None:
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
+    if reply := reply_template(processor):
+        write_json(path := folder / "tokenizer_config.json", read_json(path) | {"response_template": reply})
     for path, content in unportable_files(folder).items():
         write_json(path, content)
 

@@ -1,7 +1,9 @@
 """The rollout daemon: keeps the desktops playing, and hands the trainer one step's groups at a time."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import count, starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +19,24 @@ from waa_rl.rollout.curriculum import Curriculum, Demonstrations
 from waa_rl.rollout.groups import attempt, joined
 from waa_rl.rollout.hints import retry_with_plan
 from waa_rl.rollout.play import play
+from waa_rl.tracking.console import progress
+from waa_rl.tracking.evaluation import Evaluation
+from waa_rl.tracking.pending import Pending
 from waa_rl.tracking.successes import SuccessStore
 
 
 class RolloutDaemon:
     """Subclass it, override `choose_task` or `run_episode`, and name the class in `backend.daemon_cls`."""
 
-    def __init__(self, config: Config, tasks: TaskSet, pool: Pool, agent: Agent, curriculum: Curriculum) -> None:
+    def __init__(
+        self, config: Config, tasks: TaskSet, pool: Pool, agent: Agent, curriculum: Curriculum, pending: Pending
+    ) -> None:
         self.config = config
         self.tasks = tasks
         self.pool = pool
         self.agent = agent
         self._curriculum = curriculum
+        self._pending = pending
         self._running: dict[int, asyncio.Task[Group]] = {}
         self._begun = 0  # the index of the next group
         self._ahead: asyncio.Task[None] | None = None
@@ -43,9 +51,16 @@ class RolloutDaemon:
 
     async def training_group(self, index: int) -> Group:
         config = self.config
-        task = schedule.training_variant(config.env, self.choose_task(index), config.seed, index)
-        seed = config.seed, schedule.TRAIN, index
-        group = await self._group(task, config.algo.group_size, seed, config.policy.temperature)
+        begun = self._pending.task_of(index)
+        chosen = next((task for task in self.tasks.train if task.id == begun), None) or self.choose_task(index)
+        task = schedule.training_variant(config.env, chosen, config.seed, index)
+
+        async def member(number: int) -> Group:
+            seed = config.seed, schedule.TRAIN, index, number
+            played = partial(self._attempt, task, seed, config.policy.temperature)
+            return await self._pending.attempt(index, number, task, played)
+
+        group = joined(await gather_or_cancel(map(member, range(config.algo.group_size))))
         if isinstance(self.agent, PromptedAgent) and (plan := await self._curriculum.plan(group, index)):
             return await retry_with_plan(
                 config, group, plan, self.agent, self.pool, (config.seed, schedule.HINT, index)
@@ -73,19 +88,24 @@ class RolloutDaemon:
             del self._running[index]
         return await self._curriculum.review(groups, step)
 
-    async def evaluate(self, tasks: Sequence[Task], on_each: Callable[[Group], None] | None = None) -> list[Group]:
-        """`trainer.eval_episodes` episodes, dealt to the tasks in turn, on the same layouts every time."""
-        config = self.config
+    async def evaluate(self, evaluation: Evaluation, on_each: Callable[[Group], None] | None = None) -> None:
+        """Play what the evaluation still lacks."""
+        config, plan = self.config, schedule.evaluation_plan(self.config, self.tasks, evaluation.purpose)
+        owed = evaluation.begin(plan)
+        done = count(len(plan) - len(owed) + 1)
+        with progress(
+            "evaluation" if evaluation.purpose == "eval" else "selection", len(plan), len(plan) - len(owed)
+        ) as show:
 
-        async def one(index: int) -> Group:
-            task = schedule.evaluation_variant(config.env, tasks, index)
-            group = await self._group(task, 1, (config.seed, schedule.EVAL, index), config.trainer.eval_temperature)
-            if on_each:
-                on_each(group)
-            return group
+            async def one(number: int, task: Task) -> None:
+                seed = config.seed, schedule.EVAL, number, 0
+                evaluation.add(number, group := await self._attempt(task, seed, config.trainer.eval_temperature))
+                show(next(done), "")
+                if on_each:
+                    on_each(group)
 
-        self._start_afresh()
-        return await gather_or_cancel(map(one, range(config.trainer.eval_episodes)))
+            self._start_afresh()
+            await gather_or_cancel(starmap(one, owed.items()))
 
     def usage(self) -> Usage | None:
         return self.pool.usage()
@@ -100,11 +120,8 @@ class RolloutDaemon:
         """End the episodes that were begun ahead."""
         await cancel_all([*filter(None, [self._ahead]), *self._running.values()])
 
-    async def _group(self, task: Task, size: int, seed: Seed, temperature: float) -> Group:
-        async def run_episode(seed: Seed) -> Episode:
-            return await self.run_episode(task, seed, temperature)
-
-        return joined(await gather_or_cancel(attempt(run_episode, task, self.pool, (*seed, n)) for n in range(size)))
+    async def _attempt(self, task: Task, seed: Seed, temperature: float) -> Group:
+        return await attempt(lambda seed: self.run_episode(task, seed, temperature), task, self.pool, seed)
 
     def _begin(self) -> None:
         self._running[self._begun] = asyncio.create_task(self.training_group(self._begun))
@@ -132,4 +149,4 @@ def daemon_factory(
     daemon_class = import_class("backend.daemon_cls", path, RolloutDaemon) if path else RolloutDaemon
     successes = SuccessStore(folder, config.curriculum.replay_mb * 2**20)
     curriculum = Curriculum(config, pool, successes, shown or Demonstrations())
-    return lambda agent: daemon_class(config, tasks, pool, agent, curriculum)
+    return lambda agent: daemon_class(config, tasks, pool, agent, curriculum, Pending(folder, config))

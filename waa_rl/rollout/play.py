@@ -1,16 +1,19 @@
 """The one way in which an episode is played, whoever acts and whatever it is for."""
 
 import logging
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from waa_rl.actions import Done, Fail
 from waa_rl.agents import Agent, Context
-from waa_rl.envs import Desktop
+from waa_rl.envs import Desktop, Env
 from waa_rl.envs.base import checked_score
 from waa_rl.envs.pool import AGENT_FAULT, Pool
 from waa_rl.envs.pool.leaks import acted
-from waa_rl.episode import Ending, Episode, Fault, Seed, Task, Turn
+from waa_rl.envs.pool.slot import Slot
+from waa_rl.episode import Ending, Episode, Fault, Observation, Seed, Task, Turn
 from waa_rl.rollout.acting import as_offered, carry_out
 from waa_rl.rollout.stuck import StuckWatch
 
@@ -42,44 +45,70 @@ async def play(
     on: Desktop | None = None,
 ) -> Episode:
     """Lease a desktop (`on`, or any), let the agent act, and score. Raises Fault if there is no true reward."""
-    limits = limits or Limits(pool.env.max_steps, pool.env.stuck_after)
-    watch = StuckWatch(limits.stuck_after, inline=pool.env.instant)
-    turns: list[Turn] = []
-    ending: Ending | None = None
-    final: Done | Fail | None = None
     async with agent.playing(), pool.lease(task, on) as slot:
         desktop, started = slot.desktop, time.monotonic()
         with slot.meter:
-            first = seen = await desktop.reset(task)
+            first = await desktop.reset(task)
         told = replace(task, instruction=desktop.instruction(task))
+        game = _Game(agent, told, slot, first, limits or Limits(pool.env.max_steps, pool.env.stuck_after), pool.env)
         try:
-            while ending is None:
-                turn = await agent.act(Context(told, tuple(turns), seen, (*seed, len(turns)), temperature, desktop))
-                if turn is None:
-                    ending = "no_action"
-                    break
-                turn = as_offered(turn, desktop)
-                turns = agent.recorded(turns, turn)
-                with slot.meter:
-                    seen, final = await carry_out(desktop, turn.action, turn.observation)
-                if final:
-                    ending = "done" if isinstance(final, Done) else "fail"
-                elif desktop.finished:
-                    ending = "verdict"
-                elif len(turns) >= limits.max_steps:
-                    ending = "max_steps"
-                elif await watch.stuck(turns, seen):
-                    ending = "stuck"
+            while not (ending := await game.turn(seed, temperature)):
+                pass
             with slot.meter:
-                reward = await checked_score(desktop, told, final)
+                reward = await checked_score(desktop, told, game.final)
         except Fault as fault:
             fault.frame = fault.frame or first
-            if fault.cause == AGENT_FAULT and not acted(turns):
+            if fault.cause == AGENT_FAULT and not acted(game.turns):
                 slot.left_nothing(task)
             raise
-        episode = Episode(told, tuple(turns), reward, ending, desktop.name, time.monotonic() - started)
+        episode = game.episode(reward, ending, started)
         slot.accept(task, episode)
         agent.scored(episode)
     if episode.seconds > _NEWSWORTHY_SECONDS:
-        log.info("%s on %s: reward %g in %d turns.", task.id, episode.desktop, reward, len(turns))
+        log.info("%s on %s: reward %g in %d turns.", task.id, episode.desktop, reward, len(episode.turns))
     return episode
+
+
+async def play_unscored(
+    agent: Agent, task: Task, pool: Pool, temperature: float, on_turn: Callable[[Episode], None]
+) -> Episode:
+    """Follow the task's instruction on the desktop as it is. `on_turn` gets the episode so far. Its reward is NaN."""
+    async with agent.playing(), pool.lease(task) as slot:
+        started, limits = time.monotonic(), Limits(pool.env.max_steps, pool.env.stuck_after)
+        game, ending = _Game(agent, task, slot, await slot.desktop.attach(task), limits, pool.env), None
+        while not ending:
+            ending = await game.turn((), temperature)
+            on_turn(game.episode(math.nan, ending or "no_action", started))
+        return game.episode(math.nan, ending, started)
+
+
+class _Game:
+    """An episode between its first screen and its score."""
+
+    def __init__(self, agent: Agent, task: Task, slot: Slot, first: Observation, limits: Limits, env: Env) -> None:
+        self._agent, self._task, self._slot, self._seen, self._max_steps = agent, task, slot, first, limits.max_steps
+        self._watch = StuckWatch(limits.stuck_after, inline=env.instant)
+        self.turns: list[Turn] = []
+        self.final: Done | Fail | None = None
+
+    async def turn(self, seed: Seed, temperature: float) -> Ending | None:
+        """Returns why the episode has ended, if it has."""
+        desktop, seed = self._slot.desktop, (*seed, len(self.turns))
+        turn = await self._agent.act(Context(self._task, tuple(self.turns), self._seen, seed, temperature, desktop))
+        if turn is None:
+            return "no_action"
+        turn = as_offered(turn, desktop)
+        self.turns = self._agent.recorded(self.turns, turn)
+        with self._slot.meter:
+            self._seen, self.final = await carry_out(desktop, turn.action, turn.observation)
+        if self.final:
+            return "done" if isinstance(self.final, Done) else "fail"
+        if desktop.finished:
+            return "verdict"
+        if len(self.turns) >= self._max_steps:
+            return "max_steps"
+        return "stuck" if await self._watch.stuck(self.turns, self._seen) else None
+
+    def episode(self, reward: float, ending: Ending, started: float) -> Episode:
+        name, seconds = self._slot.desktop.name, time.monotonic() - started
+        return Episode(self._task, tuple(self.turns), reward, ending, name, seconds, last=self._seen)

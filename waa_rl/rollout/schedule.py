@@ -1,16 +1,22 @@
 """Which task and layout each group gets. Both backends follow it, so equal seeds meet equal tasks."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from waa_rl.envs import Env
+from waa_rl.config.schema import Config
+from waa_rl.envs import Env, TaskSet
+from waa_rl.envs.base import has_variants
 from waa_rl.envs.pool import Pool
 from waa_rl.episode import Task
 from waa_rl.errors import UserError
 from waa_rl.rollout.focus import Focus
+from waa_rl.tracking.evaluation import Purpose
 
 _ORDER, _LAYOUT, TRAIN, EVAL, _FOCUS, HINT = range(6)  # separate random streams
+FIRST_SELECTION = 500_000
+"""Selection episodes count their places and variants from here, beyond the reach of any evaluation."""
 
 
 def _usable(tasks: Sequence[Task], pool: Pool) -> list[Task]:
@@ -41,6 +47,23 @@ def training_variant(env: Env, task: Task, seed: int, index: int) -> Task:
     return env.variant(task, layout, held_out=False)
 
 
-def evaluation_variant(env: Env, tasks: Sequence[Task], index: int) -> Task:
-    layout, place = divmod(index, len(tasks))
-    return env.variant(tasks[place], layout, held_out=True)
+def evaluation_variant(env: Env, tasks: TaskSet, number: int) -> Task:
+    """The task of an evaluation's `number`-th place. Variants are dealt to the tasks in turn, the same every time."""
+    first, dealt = 0, tasks.held_out or tasks.train
+    if number >= FIRST_SELECTION:  # a held-out task with no other variant must be kept for the verdict
+        first, dealt = FIRST_SELECTION, [task for task in tasks.held_out if has_variants(env, task)] or tasks.train
+    layout, place = divmod(number - first, len(dealt))
+    return env.variant(dealt[place], first + layout, held_out=True)
+
+
+def evaluation_plan(config: Config, tasks: TaskSet, purpose: Purpose = "eval") -> dict[int, Task]:
+    """By place. A greedy repeat of a variant is left out, unless the user asks for it."""
+    trainer, plan = config.trainer, dict[object, tuple[int, Task]]()
+    numbers = range(trainer.eval_episodes)
+    if purpose == "select":
+        numbers = range(FIRST_SELECTION, FIRST_SELECTION + math.ceil(trainer.eval_episodes / 2))
+    repeats = trainer.eval_temperature > 0 or (trainer.eval_repeats and purpose == "eval")
+    for number in numbers:
+        task = evaluation_variant(config.env, tasks, number)
+        plan.setdefault(number if repeats else (task.id, task.seed), (number, task))
+    return dict(plan.values())

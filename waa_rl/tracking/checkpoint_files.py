@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 MANIFEST = "waa_rl.json"
 TRAINING_STATE = "training_state.safetensors"
+EXPORTED = "model"
 
 
 def _digest(path: Path) -> str:
@@ -50,10 +51,11 @@ def checkpoints(run: Path) -> list[Path]:
 
 
 @contextmanager
-def new_checkpoint(run: Path, step: int, manifest: dict[str, Any], keep: int) -> Iterator[Path]:
-    """Yields a folder to fill. It takes its name only once all of it is on the disk."""
-    partial = run / "checkpoints" / ".partial"
-    shutil.rmtree(partial, ignore_errors=True)
+def sealed_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
+    """Yields a folder to fill. It takes the place of `folder` only once all of it is on the disk."""
+    partial, replaced = folder.with_name(".partial"), folder.with_name(".replaced")
+    for left in (partial, replaced):
+        shutil.rmtree(left, ignore_errors=True)
     partial.mkdir(parents=True)
     yield partial
     (partial / "README.md").unlink(missing_ok=True)  # peft's empty model card
@@ -61,8 +63,17 @@ def new_checkpoint(run: Path, step: int, manifest: dict[str, Any], keep: int) ->
         sync(path)
     manifest = {"format": FORMAT, **manifest, "files": {path.name: _digest(path) for path in partial.iterdir()}}
     write_json(partial / MANIFEST, manifest | {"seal": _seal(manifest)})
-    partial.rename(partial.with_name(f"step_{step}"))
-    sync(partial.parent)
+    if folder.exists():
+        folder.rename(replaced)
+    partial.rename(folder)
+    sync(folder.parent)
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+@contextmanager
+def new_checkpoint(run: Path, step: int, manifest: dict[str, Any], keep: int) -> Iterator[Path]:
+    with sealed_folder(run / "checkpoints" / f"step_{step}", manifest) as partial:
+        yield partial
     for old in checkpoints(run)[:-keep]:
         shutil.rmtree(old.rename(partial))
 
@@ -98,11 +109,14 @@ def newest_whole(run: Path) -> tuple[Path, list[Path]] | None:
 
 
 def find_model(setting: str) -> str:
-    """The model that `policy.model` names: a hub name, its folder, or a run directory for that run's newest."""
+    """The model that `policy.model` names: a hub name, its folder, or a run directory for its export or newest."""
     folder = Path(setting).expanduser().resolve()
     if not folder.is_dir():
         return setting
-    return str(newest[0] if (newest := newest_whole(folder)) else folder)
+    newest = newest_whole(folder)
+    if (folder / EXPORTED / MANIFEST).is_file() and not (newest and (newest[0] / "config.json").is_file()):
+        return str(folder / EXPORTED)
+    return str(newest[0] if newest else folder)
 
 
 def find_adapter(setting: str) -> Path:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import asdict
 from itertools import repeat
 from pathlib import Path
@@ -15,7 +15,7 @@ from waa_rl.actions.layouts import reasoning_of
 from waa_rl.actions.types import to_record
 from waa_rl.episode import POLICY, Episode, Group, Observation, Task
 from waa_rl.errors import UserError
-from waa_rl.files import check_format, write_atomic
+from waa_rl.files import append_lines, check_format, write_atomic
 
 FORMAT = 1
 THUMBNAIL = 960, 960
@@ -26,9 +26,18 @@ def record_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*.jsonl"))
 
 
+def record_path(folder: Path, step: int, split: str) -> Path:
+    return folder / f"{step:06}_{split}.jsonl"
+
+
 def records_of(path: Path) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(path.read_bytes().splitlines(), 1):
-        yield parse_record(line, path, number)
+    """Without a last line that is being written, or that a kill has torn."""
+    for number, line in enumerate(path.read_bytes().splitlines(keepends=True), 1):
+        try:
+            yield parse_record(line, path, number)
+        except UserError:
+            if line.endswith(b"\n") or not path.stem.endswith("eval"):
+                raise
 
 
 def parse_record(line: bytes, path: Path, number: int) -> dict[str, Any]:
@@ -67,51 +76,27 @@ def thumbnail(folder: Path, digest: str) -> tuple[Image.Image, tuple[int, int]] 
 
 
 def _screens(record: dict[str, Any]) -> set[str]:
-    return {part["screen"] for part in record.get("turns", [record]) if part.get("screen")}
+    return {part["screen"] for part in (record, *record.get("turns", ())) if part.get("screen")}
 
 
-class EpisodeStore:
-    def __init__(self, folder: Path, max_bytes: float, last_step: float) -> None:
-        """Drops what was recorded after `last_step`, since those steps will be run again."""
-        self._folder = folder
-        self._max_bytes = max_bytes
-        self._uses: Counter[str] = Counter()
-        self._screens_of: dict[Path, set[str]] = {}
+def _lines(records: Sequence[dict[str, Any]]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+class _Writer:
+    """Turns groups into records, and stores their screenshots."""
+
+    def __init__(self, folder: Path, *, durable: bool = False) -> None:
+        self._folder, self._durable = folder, durable
         (folder / "screens").mkdir(parents=True, exist_ok=True)
-        for path in record_files(folder):
-            if int(path.name.partition("_")[0]) > last_step:
-                path.unlink()
-            else:
-                self._screens_of[path] = {digest for record in records_of(path) for digest in _screens(record)}
-                self._uses.update(self._screens_of[path])
-        for path in list((folder / "screens").iterdir()):
-            if path.stem not in self._uses:
-                path.unlink()
-        self._bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
-    def record(
-        self, step: int, split: str, groups: Sequence[Group], advantages: Sequence[Any] = ()
-    ) -> list[dict[str, Any]]:
-        """Returns what it wrote. `advantages` holds, for each group, one number for each of its turns."""
-        path = self._folder / f"{step:06}_{split}.jsonl"
-        if path in self._screens_of:
-            self._remove(path)
-        records = []
-        for number, group in enumerate(groups):
-            head = {"format": FORMAT, "step": step, "split": split, "group": number, "task": _task(group.task)}
-            values = map(float, advantages[number]) if advantages else repeat(None)
-            records += [head | self._episode(episode, values) for episode in group.episodes]
-            for fault in group.faults:
-                details = {"fault": fault.cause, "message": fault.message, "desktop": fault.desktop}
-                records.append(head | details | {"screen": fault.frame and self._store(fault.frame)})
-        if not records:
-            return []
-        write_atomic(path, "".join(json.dumps(record) + "\n" for record in records))
-        self._screens_of[path] = {digest for record in records for digest in _screens(record)}
-        self._uses.update(self._screens_of[path])
-        self._bytes += path.stat().st_size
-        while self._bytes > self._max_bytes and len(self._screens_of) > 1:
-            self._remove(next(iter(self._screens_of)))
+    def records(self, step: int, split: str, number: int, group: Group, advantages: Any = None) -> list[dict[str, Any]]:
+        head = {"format": FORMAT, "step": step, "split": split, "group": number, "task": _task(group.task)}
+        values = repeat(None) if advantages is None else map(float, advantages)
+        records = [head | self._episode(episode, values) for episode in group.episodes]
+        for fault in group.faults:
+            details = {"fault": fault.cause, "message": fault.message, "desktop": fault.desktop}
+            records.append(head | details | {"screen": fault.frame and self._store(fault.frame)})
         return records
 
     def _episode(self, episode: Episode, advantages: Iterator[float | None]) -> dict[str, Any]:
@@ -130,30 +115,101 @@ class EpisodeStore:
         ]
         return {
             "task": _task(episode.task),
-            "reward": episode.reward,
+            "reward": None if math.isnan(episode.reward) else episode.reward,
             "ending": episode.ending,
             "replayed": episode.replayed,
             "desktop": episode.desktop,
             "seconds": round(episode.seconds, 3),
+            "screen": episode.last and self._store(episode.last),
             "turns": turns,
         }
 
     def _store(self, observation: Observation) -> str:
-        path = screen_path(self._folder, observation.digest)
-        if not path.exists():
-            write_atomic(
-                path, observation.png, durable=self._max_bytes == math.inf
-            )  # a collection's are its whole point
-            self._bytes += len(observation.png)
+        if not (path := screen_path(self._folder, observation.digest)).exists():
+            write_atomic(path, observation.png, durable=self._durable)
         return observation.digest
 
-    def _remove(self, path: Path) -> None:
-        screens = self._screens_of.pop(path)
-        self._uses -= Counter(screens)
-        for unused in [path, *(screen_path(self._folder, d) for d in screens if d not in self._uses)]:
-            if unused.exists():
-                self._bytes -= unused.stat().st_size
-                unused.unlink()
+
+def append(folder: Path, step: int, split: str, number: int, group: Group, *, durable: bool) -> None:
+    """It counts towards the size limit once an EpisodeStore has adopted the file."""
+    records = _Writer(folder).records(step, split, number, group)
+    append_lines(record_path(folder, step, split), _lines(records), durable=durable)
+
+
+def tidy(folder: Path, step: int, split: str, groups: Container[int], scored: Callable[[int], bool]) -> None:
+    """Keep the records of these `groups`, in order. Of one that is not known as `scored`, keep only the faults."""
+    if (path := record_path(folder, step, split)).exists():
+        kept = [r for r in records_of(path) if r["group"] in groups and ("fault" in r or scored(r["group"]))]
+        write_atomic(path, _lines(sorted(kept, key=lambda record: record["group"])))
+
+
+class EpisodeStore:
+    def __init__(self, folder: Path, max_bytes: float, last_step: float) -> None:
+        """Drops what was recorded after `last_step`, since those steps will be run again."""
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._writer = _Writer(folder, durable=max_bytes == math.inf)  # a collection's screens are its whole point
+        self._uses: Counter[str] = Counter()
+        self._screens_of: dict[Path, set[str]] = {}
+        self._sizes: dict[Path, int] = {}
+        self._bytes = 0
+        for path in record_files(folder):
+            if int(path.name.partition("_")[0]) > last_step:
+                path.unlink()
+            else:
+                self._count(path, list(records_of(path)))
+        for path in list((folder / "screens").iterdir()):
+            if path.stem not in self._uses:
+                path.unlink()
+
+    def record(
+        self, step: int, split: str, groups: Sequence[Group], advantages: Sequence[Any] = ()
+    ) -> list[dict[str, Any]]:
+        """Returns what it wrote. `advantages` holds, for each group, one number for each of its turns."""
+        records = []
+        for number, group in enumerate(groups):
+            records += self._writer.records(step, split, number, group, advantages[number] if advantages else None)
+        if records:
+            self._write(record_path(self._folder, step, split), records)
+        return records
+
+    def adopt(self, step: int, split: str, most: int | None = None) -> None:
+        """Take over a file that was appended to, and keep its first `most` groups."""
+        if (path := record_path(self._folder, step, split)).exists():
+            records = sorted(records_of(path), key=lambda record: record["group"])
+            self._count(path, records)
+            self._write(path, [record for record in records if most is None or record["group"] < most])
+
+    def _write(self, path: Path, records: Sequence[dict[str, Any]]) -> None:
+        write_atomic(path, _lines(records))
+        self._count(path, records)
+        while self._bytes > self._max_bytes and (oldest := self._expendable(path)):
+            self._count(oldest, [])
+            del self._screens_of[oldest]
+            self._delete(oldest)
+
+    def _expendable(self, newest: Path) -> Path | None:
+        """The evaluation before training stays, as the report sets the last one beside it."""
+        kept = newest, record_path(self._folder, 0, "eval")
+        return next((path for path in self._screens_of if path not in kept), None)
+
+    def _count(self, path: Path, records: Sequence[dict[str, Any]]) -> None:
+        """Note what `path` holds now, and delete the screenshots that this leaves unused."""
+        before = self._screens_of.get(path, set())
+        now = self._screens_of[path] = {digest for record in records for digest in _screens(record)}
+        self._uses.update(now - before)
+        self._uses.subtract(before - now)
+        for file in (path, *(screen_path(self._folder, digest) for digest in now - before)):
+            size = file.stat().st_size if file.exists() else 0
+            self._bytes, self._sizes[file] = self._bytes + size - self._sizes.get(file, 0), size
+        for digest in before - now:
+            if not self._uses[digest]:
+                del self._uses[digest]
+                self._delete(screen_path(self._folder, digest))
+
+    def _delete(self, file: Path) -> None:
+        self._bytes -= self._sizes.pop(file, 0)
+        file.unlink(missing_ok=True)
 
 
 def _task(task: Task) -> dict[str, Any]:

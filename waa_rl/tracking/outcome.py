@@ -1,46 +1,86 @@
 """The last lines of a run, from its directory."""
 
-from waa_rl.errors import UserError
+import shlex
+from typing import Any
+
 from waa_rl.files import read_json
-from waa_rl.tracking import scores
+from waa_rl.tracking import benchmark, scores
 from waa_rl.tracking.console import say
+from waa_rl.tracking.evaluation import read_result, read_scores
 from waa_rl.tracking.run import Run
+from waa_rl.tracking.split import named
+from waa_rl.tracking.verdict import Verdict, judge
+
+_STOPPED = {
+    "success": "it reached trainer.stop_at_success on the selection episodes",
+    "hours": "another step would not have fitted in trainer.max_hours",
+}
+
+
+def say_verdict(verdict: Verdict) -> None:
+    say(verdict.headline(), "bold")
+    say("\n".join(verdict.remarks()))
 
 
 def say_outcome(run: Run) -> float | None:
     """Returns the last success rate that was measured."""
-    summary, path = run.summary, run.path / "eval.json"
-    before: float | None = summary["eval_before"]
-    after: float | None = summary["eval_after"]
+    summary, config = run.summary, run.config
     if summary.get("grounding") is not None:
         say(scores.grounding_table(read_json(answers := run.path / "grounding.json")))
         say(
             f"Clicks inside the named widget on held-out screens: {summary['grounding']:.2f}. Details: {answers}",
             "bold",
         )
-    if run.config.mode == "sft" and (validation := run.path / "validation.json").exists():
+    if config.mode == "sft" and (validation := run.path / "validation.json").exists():
         say(scores.validation_line(read_json(validation)), "bold")
-    if run.config.grounding.evaluate:
+    if config.grounding.evaluate:
         return float(summary["grounding"])
-    if after is not None or run.config.mode == "eval":
-        say(scores.table(evaluation := read_json(path)))
-        which = "Held-out success" if evaluation["held_out"] else "Success on env.task_ids (none is held out)"
-        if seen := evaluation.get("trained_on"):
-            which = f"Success, with {len(seen)} of the tasks trained on"
-    if run.config.mode == "eval":
-        if after is None:
-            raise UserError(f"No episode could be scored. The faults are in {run.path / 'episodes'}.")
-        say(f"{which}: {after:.2f}. Details: {path}", "bold")
-        return after
+    after: float | None = summary["eval_after"]
+    which = "" if after is None else _say_evaluation(run)
+    if config.mode == "eval":
+        say(f"{which}: {after:.2f}. Details: {run.path / 'eval.json'}", "bold")
+    else:
+        _say_training(run, summary, which)
+    return after
+
+
+def _say_evaluation(run: Run) -> str:
+    """Returns what its rate may be called."""
+    evaluation = read_json(run.path / "eval.json")
+    if run.config.mode == "eval" and run.config.record.waa_results:
+        say(benchmark.table(found := read_json(run.path / benchmark.NAME)))
+        say("\n".join(benchmark.remarks(found)))
+        where = f"--result_dir {shlex.quote(str(run.path / 'results'))} --use_model {found['model']}"
+        say(f"For WAA's own summary: python show_result.py {where} --observation_type screenshot")
+    else:
+        say(scores.table(evaluation))
+    if unscored := [task for task, row in evaluation["tasks"].items() if row.get("unscored")]:
+        say(f"Faults left gaps in {named(unscored)}. The same command plays only what is missing.", "yellow")
+    if seen := evaluation.get("trained_on"):
+        say(f"The model was trained on {len(seen)} of these tasks: {named(seen)}.", "yellow")
+        return f"Success, with {len(seen)} of the tasks trained on"
+    return "Held-out success" if evaluation["held_out"] else "Success on env.task_ids (none is held out)"
+
+
+def _say_training(run: Run, summary: dict[str, Any], which: str) -> None:
+    steps, before, after = summary["steps"], summary["eval_before"], summary["eval_after"]
+    if summary.get("stopped"):
+        say(f"The run ended at step {steps}, as {_STOPPED[summary['stopped']]}.")
     if run.config.mode == "train":
         won = sum(task["successes"] for task in summary["trained_tasks"].values())
         faults = ", ".join(f"{count} {cause}" for cause, count in sorted(summary["faults"].items())) or "none"
-        say(
-            f"Training tasks: {won} of {summary['episodes']} episodes succeeded in {summary['steps']} steps. "
-            f"Faults: {faults}."
-        )
+        say(f"Training tasks: {won} of {summary['episodes']} episodes succeeded in {steps} steps. Faults: {faults}.")
     if after is not None and before is not None:
         say(f"{which}: {before:.2f} before, {after:.2f} after.", "bold")
+    if after is not None and (verdict := judge(read_result(run.path, 0), read_result(run.path, steps))):
+        say_verdict(verdict)
+    elif after is not None:
+        say("No task has a score from both ends. Evaluate the starting model with mode=eval, then use mode=compare.")
     say(f"{'Model' if run.config.sft.full else 'Adapter'}: {run.path / summary['checkpoint']}")
+    last = read_scores(run.path, steps, "select").get("success")
+    if (best := summary.get("best")) and best["step"] != steps and last is not None:
+        say(
+            f"Step {best['step']} did better on the selection episodes ({best['success']:.2f} against {last:.2f}), "
+            f"and is kept as {run.path / best['checkpoint']}. mode=eval can judge it."
+        )
     say(f"Run directory: {run.path}")
-    return after

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,22 +10,28 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal, Protocol, Self
 
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Usage
 from waa_rl.episode import Group, Task
-from waa_rl.files import read_json, write_atomic, write_json
-from waa_rl.tracking import checkpoint_files, run_directory
+from waa_rl.errors import UserError
+from waa_rl.files import append_lines, read_json, write_atomic, write_json
+from waa_rl.tracking import checkpoint_files, evaluation, run_directory, stopping, subject
+from waa_rl.tracking.best import BEST, keep_if_best, read_best
 from waa_rl.tracking.console import progress
 from waa_rl.tracking.diagnosis import Comparison, learning_metrics
 from waa_rl.tracking.episodes import EpisodeStore
+from waa_rl.tracking.evaluation import PURPOSES, Evaluation, Purpose, read_result, read_scores
+from waa_rl.tracking.pending import Pending
 from waa_rl.tracking.run_directory import COLLECTION, FORMAT, Metrics, read_metrics, read_summary
 from waa_rl.tracking.scores import tally
 from waa_rl.tracking.split import Split, named
 from waa_rl.tracking.state import State
 from waa_rl.tracking.stored_settings import check_resumable
+from waa_rl.tracking.verdict import Verdict, judge
 from waa_rl.tracking.wandb_log import WandbLog
 
 log = logging.getLogger(__name__)
@@ -72,12 +77,13 @@ class Run:
         self.path = path
         self.config = config
         self.state = State()
-        self._tasks = TaskSet([], [])
+        self.tasks = TaskSet([], [])
+        self._clock = stopping.Clock()
         self._split = Split()
         self._saved_step = -1
         self._step_ended = False
         self._step_began = time.monotonic()
-        self._scores: Metrics = {}  # of this step's evaluation
+        self._scores: Metrics = {}  # of this step's evaluations
         self._old_summary = False  # one is lying there that is not this run's
 
     def __enter__(self) -> Self:
@@ -90,6 +96,12 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self._unlock()
+
+    def claim(self) -> None:
+        """Before anything is played. An evaluation that lies here goes on if it is this command's."""
+        if not self.resumable:
+            self._old_summary = not subject.claim(self.path, self.config)
+            Pending(self.path, self.config).clear()
 
     @property
     def started(self) -> bool:
@@ -116,7 +128,7 @@ class Run:
     def use_tasks(self, tasks: TaskSet, taught_on_request: Iterable[str] = ()) -> list[str]:
         """Refuses held-out tasks that would not continue the run. Returns what the user should be warned of."""
         config, cautions = self.config, []
-        self._tasks = tasks
+        self.tasks = tasks
         if not self.started:
             self._split = Split.inherited(config.policy)
             self._split.held_out = {task.id: task.fingerprint for task in tasks.held_out}
@@ -126,12 +138,20 @@ class Run:
             if config.trainer.eval_episodes and (edited := self._split.hold_out(config.env, tasks, self.path)):
                 cautions.append(f"Held-out tasks have been edited since the first evaluation: {named(edited)}.")
         self._split.note_request(taught_on_request)
-        if config.trainer.eval_episodes and (seen := self._split.trained_on(config.env, tasks)):
+        if config.trainer.eval_episodes and (seen := self._trained_on()):
             cautions.append(
-                f"These held-out tasks are, or were, training tasks of this model: {named(seen)}. "
+                f"These evaluated tasks are, or were, training tasks of this model: {named(seen)}. "
                 "Its score will not be called held out; name others in env.eval_task_ids."
             )
         return cautions
+
+    @property
+    def familiar(self) -> list[str]:
+        return self._split.familiar(self.tasks)
+
+    def _trained_on(self) -> list[str]:
+        evaluated = self.tasks.held_out or self.config.mode == "eval"
+        return self._split.trained_on(self.config.env, self.tasks) if evaluated else []
 
     # The files of any mode
 
@@ -169,23 +189,40 @@ class Run:
         if not (path := self.path / "prompt.txt").exists():
             write_atomic(path, text)
 
-    def record_sole_evaluation(self, groups: Sequence[Group]) -> None:
-        """All that `mode=eval` keeps."""
-        self._open_episodes(0)
-        self.record_evaluation(groups)
-        if (success := self._scores["eval/success"]) is not None:
-            self.write_summary(episodes=self._scores["eval/episodes"], eval_after=success)
-            with WandbLog(self.config, self.path) as wandb:
-                wandb.log({"step": 0, "eval/success": success})
+    # Evaluations
 
-    def record_unfinished_evaluation(self, groups: Sequence[Group]) -> None:
-        """Its episodes are kept, but give no rate: those that end first are no fair sample."""
-        if episodes := sum(len(group.episodes) for group in groups):
-            (self.path / "eval.json").unlink(missing_ok=True)
-            self._open_episodes(0)
-            self._episodes.record(0, "eval", groups)
-            self.write_summary(episodes=episodes)
-            log.info("The %d episode(s) scored so far are kept in %s.", episodes, self.path / "episodes")
+    def evaluation(self, purpose: Purpose) -> Evaluation:
+        return Evaluation(self.path, self.config, self.step, purpose)
+
+    def record_evaluation(self, done: Evaluation) -> Metrics:
+        """Raises UserError if the verdict needs it and nothing was scored, as the run is then not finished."""
+        config, outcomes = self.config, done.outcomes()
+        scores, seen = tally(outcomes), self._trained_on()
+        if (seconds := done.seconds()) is not None:
+            self._clock.note_evaluation(done.purpose, seconds, fmean(outcome.turns for outcome in outcomes))
+        if done.purpose == "select":
+            write_json(done.scores_path, {"format": FORMAT, "step": self.step} | scores)
+            keep_if_best(self.path, self.step)
+            self._scores["select/success"] = scores["success"]
+            return self._scores
+        head = {"step": self.step, "held_out": bool(self.tasks.held_out) and not seen, "familiar": self.familiar}
+        self.write("eval.json", content := head | ({"trained_on": seen} if seen else {}) | scores)
+        write_json(done.scores_path, {"format": FORMAT} | content)
+        self._scores |= {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
+        at_an_end, limit = not self.step or self.ended, config.record.groups_per_step
+        if config.mode != "eval":
+            self._episodes.adopt(self.step, "eval", None if at_an_end or not limit else limit * config.algo.group_size)
+        if at_an_end and scores["success"] is None:
+            fix = "" if config.mode == "eval" else ", or hold out other tasks"
+            raise UserError(
+                f"No episode could be scored in the evaluation. The faults are in {self.path / 'episodes'}. "
+                f"Mend their cause and run the same command again{fix}."
+            )
+        return self._scores
+
+    def verdict(self) -> Verdict | None:
+        """Of the last weights against the first."""
+        return judge(read_result(self.path, 0), read_result(self.path, self.step)) if self.step else None
 
     # Training
 
@@ -195,19 +232,34 @@ class Run:
         if checkpoint := self.resume_point:
             log.info("Resuming from %s.", checkpoint)
             state = checkpoint_files.read_manifest(checkpoint)["state"]
-            for part in (self.state, *parts):
+            parts = self.state, self._clock, *parts
+            for part in parts:
                 part.load_state_dict(state)
             weights.load(checkpoint, self.step)
             self._saved_step = self.step
+            keep_if_best(self.path, self.step)
         self._rewind()
         with WandbLog(self.config, self.path) as self._wandb:
             yield
-        self._summarise(eval_after=read_metrics(self.path)[-1].get("eval/success"))
+            after = read_metrics(self.path)[-1].get("eval/success")
+            if verdict := None if after is None else self.verdict():
+                self._wandb.log_verdict(self.step, verdict)
+        self._summarise(after, verdict)
+
+    @property
+    def ended(self) -> Literal["steps", "success", "hours"] | None:
+        """Why this step is the last, if it is."""
+        trainer, mark = self.config.trainer, self.config.trainer.stop_at_success
+        if self.step >= trainer.steps:
+            return "steps"
+        if self.step and mark and (read_scores(self.path, self.step, "select").get("success") or 0) >= mark:
+            return "success"
+        return "hours" if self.step and self._clock.out_of_time(trainer.max_hours) else None
 
     def steps(self) -> Iterator[int]:
         """The updates so far, before each step that is left."""
         with progress("step", self.config.trainer.steps, self.step) as show:
-            while self.step < self.config.trainer.steps:
+            while not self.ended:
                 self.begin_step()
                 yield self.step
                 success, loss = self.state.row.get("train/success"), self.state.row.get("train/loss")
@@ -233,32 +285,25 @@ class Run:
             state.count([group.as_played for group in groups])
         state.row = {"step": state.step + 1} | row | state.spend(usage)
         state.step, self._step_ended = state.step + 1, False
+        turns = [len(episode.turns) for group in groups for episode in group.episodes]
+        self._clock.note_step(self.config.trainer, state.step, time.monotonic() - self._step_began, fmean(turns or [0]))
         if groups:
             state.watch_flat(groups, self.config.trainer)
 
-    def due(self, what: Literal["save", "eval", "grounding", "validation", "end"]) -> bool:
+    def due(self, what: Literal["save", "eval", "select", "grounding", "validation", "end"]) -> bool:
         trainer, step = self.config.trainer, self.step
         if what == "end":
             return not self._step_ended
         if what == "save":  # the first checkpoint waits for the evaluation before training, which it holds
-            return step > 0 and (step == trainer.steps or step % trainer.save_every == 0)
-        scheduled = step in (0, trainer.steps) or (trainer.eval_every and step % trainer.eval_every == 0)
+            return step > 0 and bool(self.ended or step % trainer.save_every == 0 or any(map(self.due, PURPOSES)))
+        every = stopping.interval(trainer, "select" if what == "select" else "eval")
+        scheduled = (not step or self.ended or (every and step % every == 0)) and (every or what != "select")
         if what == "validation":
             epoch = self.state.row.get("train/epoch") or 0  # which grows by the same amount in every step
             return bool(scheduled or (self.config.sft.epochs and round(epoch, 9) % 1 < epoch / step - 1e-9))
         if what == "grounding":  # its controls take the place of a score before training
             return bool(scheduled and step)
-        return bool(scheduled and trainer.eval_episodes and self._tasks.held_out)
-
-    def record_evaluation(self, groups: Sequence[Group]) -> Metrics:
-        config, scores = self.config, tally(groups)
-        limit = None if config.mode == "eval" else config.record.groups_per_step
-        self._episodes.record(self.step, "eval", groups if limit is None else groups[: limit * config.algo.group_size])
-        seen = self._split.trained_on(config.env, self._tasks)
-        head = {"step": self.step, "held_out": bool(self._tasks.held_out) and not seen}
-        self.write("eval.json", head | ({"trained_on": seen} if seen else {}) | scores)
-        self._scores = {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
-        return self._scores
+        return bool(scheduled and trainer.eval_episodes and self.tasks.held_out)
 
     def record_grounding(self, scores: dict[str, Any]) -> Metrics:
         self.write("grounding.json", {"step": self.step} | scores)
@@ -276,14 +321,11 @@ class Run:
         """Write the step's row. A checkpoint holds enough to do this again, but for `more`."""
         if self.step:
             row = self.state.row | self._scores | (more or {})
-            with (self.path / "metrics.jsonl").open("a") as file:
-                file.write(json.dumps(row) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
+            append_lines(self.path / "metrics.jsonl", json.dumps(row) + "\n")
             self._summarise()
         else:
             self.state.eval_before = self._scores.get("eval/success")
-            row = {"step": 0, "eval/success": self.state.eval_before} | (more or {})
+            row = {"step": 0, "eval/success": self.state.eval_before} | self._scores | (more or {})
         self._wandb.log(row)
         self._scores, self._step_ended = {}, True
         return row
@@ -291,8 +333,9 @@ class Run:
     def save(self, weights: Weights, *parts: Stateful) -> None:
         if self._saved_step == self.step:
             return
+        parts = self.state, self._clock, *parts
         manifest = {
-            "state": {key: value for part in (self.state, *parts) for key, value in part.state_dict().items()},
+            "state": {key: value for part in parts for key, value in part.state_dict().items()},
             "split": self._split.state_dict(),
             "base": weights.base_fingerprint,
             "prompt": self.config.policy.prompt_settings(),
@@ -301,20 +344,33 @@ class Run:
         with checkpoint_files.new_checkpoint(self.path, self.step, manifest, keep) as folder:
             weights.save(folder)
         self._saved_step = self.step
+        keep_if_best(self.path, self.step)
+        Pending(self.path, self.config).drop_learnt(self.step)
         self._summarise()
 
     def _rewind(self) -> None:
         rows = [row for row in read_metrics(self.path) if (row["step"] or 0) <= self.step]
-        # A run that was shortened to end where it stands has a row for this step, but owes its evaluation.
-        if rows and rows[-1]["step"] == self.step == self.config.trainer.steps and "eval/success" not in rows[-1]:
+        if rows and rows[-1]["step"] == self.step and self.ended and self._owes_evaluation(rows[-1]):
             self.state.row = rows.pop()
         self._step_ended = self._saved_step == (rows[-1]["step"] if rows else 0)
         write_atomic(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-        self._open_episodes(self._saved_step)
-
-    def _open_episodes(self, last_step: int) -> None:
+        evaluation.drop_after(self.path, self.step)
+        last_step = self.step if self.started or subject.holds_evaluation(self.path) else -1
         self._episodes = EpisodeStore(self.path / "episodes", self.config.record.max_mb * 2**20, last_step)
 
-    def _summarise(self, eval_after: float | None = None) -> None:
-        checkpoint = f"checkpoints/step_{self._saved_step}"
-        self.write_summary(**self.state.summary(), checkpoint=checkpoint, eval_after=eval_after)
+    def _owes_evaluation(self, row: Metrics) -> bool:
+        """The run was shortened to end where it stands, or faults left gaps, or the result is gone."""
+        scores = read_scores(self.path, self.step) if (self.path / "eval.json").exists() else {}
+        return row.get("eval/success") is None or not scores or bool(scores.get("unscored"))
+
+    def _summarise(self, eval_after: float | None = None, verdict: Verdict | None = None) -> None:
+        best = read_best(self.path)
+        self.write_summary(
+            **self.state.summary(),
+            checkpoint=f"checkpoints/step_{self._saved_step}",
+            best=best and {"checkpoint": BEST} | best,
+            stopped=None if self.ended == "steps" else self.ended,
+            eval_after=eval_after,
+            eval_verdict=verdict and verdict.verdict,
+            eval_change=verdict and {name: getattr(verdict, name) for name in ("difference", "low", "high", "covers")},
+        )

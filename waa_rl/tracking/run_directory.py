@@ -19,6 +19,7 @@ JOB = "job.json"
 COLLECTION = "collection.json"
 """It is there once `mode=collect` has scored an episode."""
 TOKENS = "tokens.json"
+EVALUATIONS = "evaluations"
 
 Metrics = dict[str, float | None]
 

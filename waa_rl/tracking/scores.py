@@ -3,41 +3,47 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
-from waa_rl.episode import Group
+from waa_rl.tracking.evaluation import Outcome
 
-_Z = 1.959964  # a 95% interval
+Z = 1.959964  # a 95% interval
 _MOST_ROWS = 30
 
 
-def wilson(successes: int, episodes: int) -> tuple[float, float]:
+def wilson(successes: float, episodes: int) -> tuple[float, float]:
     """Wilson's interval, which stays honest at 0% and 100% and with few episodes."""
-    centre = successes + _Z**2 / 2
-    spread = _Z * math.sqrt(successes * (episodes - successes) / episodes + _Z**2 / 4)
-    return max(0.0, (centre - spread) / (episodes + _Z**2)), min(1.0, (centre + spread) / (episodes + _Z**2))
+    centre = successes + Z**2 / 2
+    spread = Z * math.sqrt(successes * (episodes - successes) / episodes + Z**2 / 4)
+    return max(0.0, (centre - spread) / (episodes + Z**2)), min(1.0, (centre + spread) / (episodes + Z**2))
 
 
-def _rate(groups: Sequence[Group]) -> dict[str, Any]:
-    outcomes = [episode.success for group in groups for episode in group.episodes]
-    low, high = wilson(sum(outcomes), len(outcomes)) if outcomes else (None, None)
+def rate(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The interval counts each variant once, as repeats of one are no new evidence."""
+    scored = [outcome for outcome in outcomes if outcome.reward is not None]
+    success = fmean(outcome.success for outcome in scored) if scored else None
+    variants = len({(outcome.task, outcome.variant) for outcome in scored})
+    low, high = (None, None) if success is None else wilson(success * variants, variants)
     return {
-        "success": sum(outcomes) / len(outcomes) if outcomes else None,
+        "success": success,
         "low": low,
         "high": high,
-        "episodes": len(outcomes),
-        "faults": sum(len(group.faults) for group in groups),
+        "reward": fmean(outcome.reward or 0 for outcome in scored) if scored else None,
+        "episodes": len(scored),
+        "faults": sum(outcome.faults for outcome in outcomes),
+        "unscored": len(outcomes) - len(scored),
     }
 
 
-def tally(groups: Sequence[Group]) -> dict[str, Any]:
+def tally(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """Success overall and for each task. Tasks that pay for FAIL alone also get a rate of their own."""
     by_task, by_kind = defaultdict(list), defaultdict(list)
-    for group in groups:
-        by_task[group.task.id].append(group)
-        by_kind["infeasible" if group.task.infeasible else "feasible"].append(group)
-    kinds = {kind: _rate(members) for kind, members in by_kind.items()} if "infeasible" in by_kind else {}
-    return _rate(groups) | kinds | {"tasks": {task: _rate(members) for task, members in by_task.items()}}
+    for outcome in outcomes:
+        by_task[outcome.task].append(outcome)
+        by_kind["infeasible" if outcome.infeasible else "feasible"].append(outcome)
+    kinds = {kind: rate(members) for kind, members in by_kind.items()} if "infeasible" in by_kind else {}
+    return rate(outcomes) | kinds | {"tasks": {task: rate(members) for task, members in by_task.items()}}
 
 
 def table(scores: dict[str, Any]) -> str:
@@ -45,9 +51,9 @@ def table(scores: dict[str, Any]) -> str:
     rows |= {f"({kind})": scores[kind] for kind in ("feasible", "infeasible") if kind in scores} | {"(all)": scores}
     width = max(map(len, rows))
     lines = [f"{'task':<{width}}  success  95% interval  episodes  faults"]
-    for name, rate in rows.items():
-        value = "{success:7.2f}  {low:4.2f} to {high:4.2f}".format(**rate) if rate["episodes"] else "not scored"
-        lines.append(f"{name:<{width}}  {value:<21}  {rate['episodes']:8}  {rate['faults']:6}")
+    for name, row in rows.items():
+        value = "{success:7.2f}  {low:4.2f} to {high:4.2f}".format(**row) if row["episodes"] else "not scored"
+        lines.append(f"{name:<{width}}  {value:<21}  {row['episodes']:8}  {row['faults']:6}")
     return "\n".join(lines)
 
 
@@ -78,6 +84,6 @@ def grounding_table(scores: dict[str, Any]) -> str:
     lines = [f"{'application':<{width}}  inside  95% interval  best fixed spot  other screen  questions  no click"]
     for name, row in rows.items():
         other = "-" if row["other_screen"] is None else f"{row['other_screen']:.2f}"
-        rate = "{success:6.2f}  {low:4.2f} to {high:4.2f}  {fixed_spot:15.2f}".format(**row)
-        lines.append(f"{name:<{width}}  {rate}  {other:>12}  {row['questions']:9}  {row['no_click']:8}")
+        inside = "{success:6.2f}  {low:4.2f} to {high:4.2f}  {fixed_spot:15.2f}".format(**row)
+        lines.append(f"{name:<{width}}  {inside}  {other:>12}  {row['questions']:9}  {row['no_click']:8}")
     return "\n".join(lines)

@@ -8,6 +8,7 @@ from typing import Any
 
 from waa_rl.config.schema import TINY, PolicyConfig
 from waa_rl.envs import Env, TaskSet
+from waa_rl.envs.base import has_variants
 from waa_rl.episode import Task
 from waa_rl.errors import UserError
 from waa_rl.files import read_json
@@ -45,7 +46,9 @@ class Split:
     @classmethod
     def inherited(cls, policy: PolicyConfig) -> "Split":
         """Of a new run, from the checkpoints that it starts from."""
-        folders = [] if policy.model == TINY or not policy.local else [Path(find_model(policy.model))]
+        folders = (
+            [] if policy.model == TINY or policy.kind not in ("local", "endpoint") else [Path(find_model(policy.model))]
+        )
         split = cls()
         for folder in folders + ([find_adapter(policy.lora_checkpoint)] if policy.lora_checkpoint else []):
             with suppress(ValueError):  # another trainer's, which says nothing of tasks
@@ -62,20 +65,26 @@ class Split:
     def note_request(self, ids: Iterable[str]) -> None:
         self.taught_on_request = sorted({*self.taught_on_request, *ids})
 
+    def familiar(self, tasks: TaskSet) -> list[str]:
+        """The evaluated tasks of which training has, or had, some variant."""
+        training = [task for task in tasks.train if tasks.held_out]
+        seen = {*self.trained, *(task.id for task in training)}
+        seen |= {name.rpartition("-")[0] for name in seen if name.rpartition("-")[2].isdigit()}  # env.layouts
+        return [task.id for task in tasks.held_out or tasks.train if task.id in seen]
+
     def trained_on(self, env: Env, tasks: TaskSet) -> list[str]:
-        """The held-out tasks that the model has seen, or is about to, under any name."""
-        training = {task.id: task.fingerprint for task in tasks.train}
+        """The evaluated tasks that the model has seen, or is about to, under any name."""
+        training = {task.id: task.fingerprint for task in tasks.train if tasks.held_out}
         seen = {*self.trained, *self.trained.values(), *training.values()}
         # An env that lists a task on both sides, or has variants of it, holds out layouts and not the task.
         # A template that is on one side only is held out whole.
         whole = (
             task
-            for task in tasks.held_out
-            if task.id not in training
-            and (task.template or all(env.variant(task, number, held_out=True) == task for number in (0, 1)))
+            for task in tasks.held_out or tasks.train
+            if task.id not in training and ((task.template and tasks.held_out) or not has_variants(env, task))
         )
         known = {task.id for task in whole if seen & {task.id, task.fingerprint}} | {*self.taught_on_request}
-        return [task.id for task in tasks.held_out if task.id in known]
+        return [task.id for task in tasks.held_out or tasks.train if task.id in known]
 
     def hold_out(self, env: Env, tasks: TaskSet, run: Path) -> list[str]:
         """Refuse other held-out tasks than the run began with. Returns those whose content has changed."""

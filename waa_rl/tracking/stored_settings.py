@@ -11,6 +11,7 @@ from typing import Any
 from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
 from waa_rl.errors import UserError
+from waa_rl.files import read_json
 from waa_rl.tracking.checkpoint_files import checkpoints, step_of
 from waa_rl.tracking.run_directory import COLLECTION, flat, read_config, read_summary
 from waa_rl.tracking.secrets import without_secrets
@@ -86,6 +87,12 @@ def finished_summary(run: Path, config: Config) -> dict[str, Any] | None:
         return None
     if config.mode == "collect":
         return summary if summary["episodes"] >= config.collect.episodes else None
+    if (run / "eval.json").exists():
+        scores = read_json(run / "eval.json")
+        if summary["eval_after"] is None or scores.get("unscored"):
+            return None
+    elif summary["eval_after"] is not None:
+        return None
     return summary if config.mode == "eval" or summary["steps"] == config.trainer.steps else None
 
 

@@ -24,6 +24,7 @@ from waa_rl.files import write_atomic
 from waa_rl.tracking.checkpoint_files import MANIFEST, checkpoints, step_of
 from waa_rl.tracking.run_directory import Metrics
 from waa_rl.tracking.secrets import without_secrets
+from waa_rl.tracking.verdict import Verdict
 from waa_rl.tracking.wandb_table import episode_table
 
 log = logging.getLogger(__name__)
@@ -115,6 +116,11 @@ class WandbLog:
         step, steps = int(row["step"] or 0), self._config.trainer.steps
         if self._config.wandb.episodes and (step == steps or step % math.ceil(steps / _TABLES) == 0):
             self._files.queue.put(partial(self._log_episodes, step))
+
+    def log_verdict(self, step: int, verdict: Verdict) -> None:
+        if self._run is not None:
+            change = {f"verdict/{name}": getattr(verdict, name) for name in ("difference", "low", "high")}
+            self._numbers.queue.put(partial(self._run.log, {"step": step, "eval_verdict": verdict.verdict, **change}))
 
     def _log_episodes(self, step: int) -> None:
         if table := episode_table(self._folder / "episodes", step, self._config.wandb.episodes):

@@ -11,6 +11,7 @@ from waa_rl.envs.pool import Usage
 from waa_rl.errors import UserError
 from waa_rl.rollout.daemon import RolloutDaemon
 from waa_rl.signals import cancel_on_signal
+from waa_rl.tracking.evaluation import PURPOSES
 from waa_rl.tracking.run import Run, Stateful
 from waa_rl.tracking.run_directory import Metrics
 
@@ -43,8 +44,9 @@ async def train(
     async def end_step() -> None:
         if run.due("save"):  # first, as an evaluation can take hours
             await in_background(lambda: run.save(trainer, source))
-        if run.due("eval"):
-            run.record_evaluation(await rollouts.evaluate(rollouts.tasks.held_out))
+        for purpose in filter(run.due, PURPOSES):
+            await rollouts.evaluate(evaluation := run.evaluation(purpose))
+            run.record_evaluation(evaluation)
         run.end_step(await measures() if measures else None)
 
     with cancel_on_signal(), run.training(trainer, source):

@@ -9,7 +9,7 @@ from typing import Any
 from waa_rl.algo import GRPO, Algorithm, GiGPO
 from waa_rl.backends.verl.layout import ENV_NAME, Layout
 from waa_rl.config import memory
-from waa_rl.config.parse import as_values
+from waa_rl.config.parse import as_values, escaped
 from waa_rl.config.schema import Config
 
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
@@ -33,12 +33,6 @@ def as_text(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{as_text(item)}" for key, item in value.items()) + "}"
     return json.dumps(value)
-
-
-def escaped(text: str) -> str:
-    """So that OmegaConf reads no interpolation in it."""
-    *heads, tail = text.split("${")
-    return "".join(head + "\\" * (len(head) - len(head.rstrip("\\")) + 1) + "${" for head in heads) + tail
 
 
 def values(config: Config, layout: Layout, model: str) -> Values:

@@ -11,7 +11,7 @@ import yaml
 from waa_rl.backends.verl import overrides, rules
 from waa_rl.backends.verl.layout import ENV_NAME, FORMAT, Layout
 from waa_rl.config import memory
-from waa_rl.config.parse import as_values
+from waa_rl.config.parse import as_values, escaped
 from waa_rl.config.schema import TINY, Config
 from waa_rl.errors import UserError
 
@@ -92,7 +92,7 @@ def _literal(value: Any) -> Any:
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_literal, value))
-    return _Text(overrides.escaped(value)) if isinstance(value, str) else value
+    return _Text(escaped(value)) if isinstance(value, str) else value
 
 
 def _yaml(value: Any) -> str:

@@ -92,6 +92,11 @@ class WaaDesktop(Desktop):
         await self._check_start(self._frame)
         return self._frame
 
+    async def attach(self, task: Task) -> Observation:
+        await self.guest.answers()
+        self._frame = await self._live(await self.guest.screenshot(), "start")
+        return self._frame
+
     def instruction(self, task: Task) -> str:
         return (self._from_template[0] if self._from_template else task).instruction
 
@@ -117,6 +122,9 @@ class WaaDesktop(Desktop):
         settings = self._settings
         await self.step_unseen(action)
         settling = Settling(settings.quiet_seconds, _PATIENCE * settings.quiet_seconds, settings.settle_seconds)
+        if settings.pause_seconds is not None:
+            await asyncio.sleep(settings.pause_seconds)
+            settling = Settling(0, 0, 0)
         self._frame = await self._live(await self.guest.settled(self._frame, settling))
         return self._frame
 

@@ -22,6 +22,7 @@ class WaaSettings(AddressedEnv):
     task_dir: Operational[str | None] = None
     templates: Operational[str | None] = None
     include_infeasible: bool = False
+    pause_seconds: Operational[NonNegative | None] = None
     quiet_seconds: Operational[NonNegative] = 0.5
     blank_seconds: Operational[NonNegative] = 5.0
     flush_seconds: Operational[NonNegative] = 12.0

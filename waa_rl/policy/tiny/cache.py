@@ -75,10 +75,14 @@ def _base_of(adapter: Path) -> Path | None:
     return next((place for place in places if place.name == _RUN_COPY and place.is_dir()), None)
 
 
+def tiny_for(adapter: Path | None) -> Path:
+    return (adapter and _base_of(adapter)) or cached_tiny()
+
+
 def tiny_for_run(run: Path, adapter: Path | None) -> Path:
     """The run's own copy, so that its adapters outlive the cache. It is final once the run has a checkpoint."""
     own = run / _RUN_COPY
-    source = (adapter and _base_of(adapter)) or cached_tiny()
+    source = tiny_for(adapter)
     if source.resolve() != own.resolve():
         shutil.rmtree(own, ignore_errors=True)
         _create(own, lambda partial: shutil.copytree(source, partial))

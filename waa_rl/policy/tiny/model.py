@@ -16,6 +16,7 @@ _TEMPLATE = (
     "{% if part.type == 'text' %}{{ part.text }}{% else %}<|vision_start|><|image_pad|><|vision_end|>{% endif %}"
     "{% endfor %}{% endif %}{% endfor %}{% if add_generation_prompt %}<|im_start|>{% endif %}"
 )
+_REPLY = {"start_anchor": "<|im_start|>", "fields": {"content": {"close": "<|im_end|>"}}}
 _GRID = 8  # patches along a side of the embedded desktop
 
 
@@ -53,6 +54,11 @@ def new_processor() -> Any:
     images = transformers.Qwen2VLImageProcessor(**patches)
     videos = transformers.Qwen3VLVideoProcessor(**patches)
     return transformers.Qwen3VLProcessor(images, tokenizer, videos, chat_template=_TEMPLATE)
+
+
+def reply_template(processor: Any) -> dict[str, Any] | None:
+    """Where a reply begins, if the processor is ours. `transformers serve` would look for Qwen's own mark."""
+    return _REPLY if processor.chat_template == _TEMPLATE else None
 
 
 def token_settings(processor: Any) -> dict[str, int]:

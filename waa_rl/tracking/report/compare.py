@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
 from waa_rl.tracking.report.runs import StoredRun
 from waa_rl.tracking.run_directory import flat
+from waa_rl.tracking.verdict import lead_is_clear
 
 _NOT_A_VARIANT = ("seed", "wandb.", "launch.", "hydra.")
 
 
 def variants(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
-    """Named by the overrides that differ, or by the settings that do if these are not a sweep's jobs."""
+    """The best first. They are named by the overrides that differ, or by the settings if these are no sweep's jobs."""
     if all(run.job for run in runs):
         settings = [dict(text.lstrip("+").partition("=")[::2] for text in run.job["overrides"]) for run in runs]
     else:
@@ -22,12 +22,30 @@ def variants(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
     found = defaultdict(list)
     for run, own in zip(runs, settings, strict=True):
         found[" ".join(f"{key}={own[key]}" for key in differing if key in own) or "all runs"].append(run)
-    return dict(found)
+    return dict(sorted(found.items(), key=lambda item: -fmean(_finished(item[1], "eval_after") or [-1])))
+
+
+def _finished(runs: Sequence[StoredRun], key: str) -> list[float]:
+    """One that stopped early would pass for one that learnt less."""
+    return [run.summary[key] for run in runs if run.status == "finished" and run.summary.get(key) is not None]
+
+
+def lead(ranked: dict[str, list[StoredRun]]) -> str | None:
+    scores = {label: values for label, runs in ranked.items() if (values := _finished(runs, "eval_after"))}
+    if len(scores) < 2:
+        return None
+    first, second, *_ = scores
+    if not (margin := fmean(scores[first]) - fmean(scores[second])):
+        return f"{first} and {second} are level."
+    meaning = {
+        True: "That is beyond the noise of their seeds.",
+        False: "That is within the noise of their seeds, so there is no clear winner.",
+        None: "It takes two seeds of each to tell that from noise: add seed=1,2,3 to the sweep.",
+    }
+    return f"{first} leads {second} by {margin:.2f}. {meaning[lead_is_clear(scores)]}"
 
 
 def spread(runs: Sequence[StoredRun], key: str) -> str:
-    """Over the runs that finished: one that stopped early would pass for one that learnt less."""
-    values: list[Any] = [run.summary.get(key) for run in runs if run.status == "finished"]
-    if not (values := [value for value in values if value is not None]):
+    if not (values := _finished(runs, key)):
         return "none"
     return f"{fmean(values):.2f}" + (f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else "")

@@ -9,7 +9,7 @@ from waa_rl.tracking.report.runs import AXES, StoredRun
 
 _MOST_POINTS = 70
 CHARTS = {
-    "Success": ("eval/success", "train/success"),
+    "Success": ("eval/success", "train/success", "select/success"),
     "Clicks inside the named widget": ("grounding/success", "grounding/other_screen"),
     "Reward health": ("train/flat_groups", "train/invalid_actions", "train/stuck"),
     "Entropy": ("train/entropy",),
@@ -36,11 +36,18 @@ def _series(name: str, runs: Sequence[StoredRun], metric: str) -> dict[str, Any]
         return [[fmean(rows[step].get(key) or 0 for step in part) for rows in by_step] for part in bins]
 
     values = of_each(metric)
-    series = {
+    series: dict[str, Any] = {
         "name": name,
         "x": {axis: list(map(fmean, of_each(axis))) for axis in AXES},
         "y": list(map(fmean, values)),
     }
+    if metric == "eval/success" and len(by_step) == 1:  # one run has its own interval, and several have their range
+        for bound in ("low", "high"):  # which an earlier release did not keep for step 0
+            ends = {
+                step: row[metric] if row.get(f"eval/{bound}") is None else row[f"eval/{bound}"]
+                for step, row in by_step[0].items()
+            }
+            series[bound] = [fmean(ends[step] for step in part) for part in bins]
     return series | ({"low": list(map(min, values)), "high": list(map(max, values))} if len(by_step) > 1 else {})
 
 

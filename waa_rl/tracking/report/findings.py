@@ -1,6 +1,5 @@
 """What a run's numbers say, in plain words."""
 
-import math
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
@@ -28,20 +27,15 @@ def _outcome(run: StoredRun) -> Iterator[Finding]:
         yield from _collection(collection)
     if validation := run.validation:
         yield validation["accuracy"] > (validation["before"] or {}).get("accuracy", 0), validation_line(validation)
-    scores, episodes = run.values("eval/success"), run.scores.get("episodes")
+    scores, best = run.values("eval/success"), run.summary.get("best")
+    if best and best["step"] != run.summary["steps"]:
+        yield False, f"Step {best['step']} did best on the selection episodes. It is kept as {best['checkpoint']}."
+    if len(scores) > 1 and (gap := run.gap_in_records(run.scores.get("step", 0)) if run.scores else None):
+        yield False, f"Success went from {scores[0]:.2f} to {scores[-1]:.2f}, but {gap}"
     if seen := run.scores.get("trained_on"):
         yield False, f"The model was trained on {named(seen)}, so its success here is not held-out success."
-    elif len(scores) > 1 and episodes:
-        before, after = scores[0], scores[-1]
-        pooled = (before + after) / 2
-        clear = abs(after - before) > 1.96 * math.sqrt(2 * pooled * (1 - pooled) / episodes)
-        change = f"from {before:.2f} to {after:.2f}"
-        if not clear:
-            yield False, f"Held-out success went {change}, which is within the noise of {episodes} episodes."
-        elif after > before:
-            yield True, f"Held-out success rose {change}, over {episodes} episodes each."
-        else:
-            yield False, f"Held-out success fell {change}. Lower trainer.lr, or set algo.kl_coef."
+    elif run.verdict and run.verdict.verdict == "worse":
+        yield False, "Held-out success fell. Lower trainer.lr, or set algo.kl_coef."
     elif not scores and len(run.rows) > 1:
         yield False, "Nothing was evaluated, so only success on trained tasks is known. Set env.eval_task_ids."
 

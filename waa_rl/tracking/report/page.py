@@ -12,20 +12,23 @@ import jinja2
 import yaml
 
 from waa_rl.config.schema import ReportConfig
-from waa_rl.files import write_atomic
+from waa_rl.files import read_text, write_atomic
+from waa_rl.tracking import benchmark
 from waa_rl.tracking.report import compare, curves
 from waa_rl.tracking.report.findings import findings
-from waa_rl.tracking.report.gallery import gallery
+from waa_rl.tracking.report.gallery import Gallery, Side
 from waa_rl.tracking.report.runs import AXES, StoredRun, is_run
 from waa_rl.tracking.secrets import without_secrets
+from waa_rl.tracking.verdict import Verdict
 
 _HERE = Path(__file__).parent
 NAME = "report.html"
+_SCRIPTS = "report.js", "charts.js", "episodes.js"
 
 
 def _write(folder: Path, template: str, data: dict[str, Any], name: str = NAME, **fields: Any) -> Path:
     plotting = [(files("plotly") / "package_data/plotly.min.js").read_text("utf-8")] if data["charts"] else []
-    scripts = [*plotting, (_HERE / "report.js").read_text("utf-8")]
+    scripts = [*plotting, "".join((_HERE / name).read_text("utf-8") for name in _SCRIPTS)]
     hashes = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE), autoescape=True)
     page = templates.get_template(template).render(
@@ -39,20 +42,44 @@ def _write(folder: Path, template: str, data: dict[str, Any], name: str = NAME, 
     return folder / name
 
 
+def _changes(verdict: Verdict) -> dict[str, float]:
+    return {task: row["difference"] for task, row in verdict.tasks.items()}
+
+
 def write_run(folder: Path, settings: ReportConfig) -> Path:
-    run = StoredRun.read(folder)
-    data = {"charts": curves.of_run(run)} | gallery(folder / "episodes", settings.groups, settings.max_mb * 2**20)
-    data["unit"] = "episode" if run.collection else "step"
+    run, shown, episodes = StoredRun.read(folder), Gallery(folder, settings.max_mb * 2**20), folder / "episodes"
+    if run.verdict and settings.groups:
+        sides = Side(episodes, 0, "Before"), Side(episodes, run.scores["step"], "After")
+        shown.add_pairs(*sides, _changes(run.verdict))
+    shown.add_groups(episodes, settings.groups)
+    unit = {"collect": "episode", "act": "instruction"}.get(run.summary.get("mode", ""), "step")
+    data: dict[str, Any] = {"charts": curves.of_run(run), "unit": unit} | shown.data()
     return _write(
         folder,
         "run.html",
         data,
         run=run,
+        verdict=run.verdict,
+        sides=("Before", "After"),
+        pairs=shown.pairs,
+        remarks=benchmark.remarks,
         axes={axis: AXES[axis] for axis in run.axes()} if data["charts"] else {},
         findings=findings(run),
-        has_episodes=bool(data["groups"]),
+        episodes=len(data["episodes"]),
+        prompt=read_text(prompt) if (prompt := folder / "prompt.txt").exists() else "",
         settings=yaml.safe_dump(without_secrets(run.config), sort_keys=False, allow_unicode=True),
     )
+
+
+def write_comparison(
+    folder: Path, first: StoredRun, second: StoredRun, verdict: Verdict, warnings: list[str], settings: ReportConfig
+) -> Path:
+    shown, runs = Gallery(folder, settings.max_mb * 2**20), {"A": first, "B": second}
+    before, after = (Side(run.path / "episodes", run.scores["step"], name, f"{name}-") for name, run in runs.items())
+    shown.add_pairs(before, after, _changes(verdict))
+    data: dict[str, Any] = {"charts": []} | shown.data()
+    fields = {"verdict": verdict, "sides": tuple(runs), "pairs": shown.pairs, "episodes": len(data["episodes"])}
+    return _write(folder, "comparison.html", data, NAME, runs=runs, warnings=warnings, **fields)
 
 
 def write_demonstrations(folder: Path, sources: list[str], recordings: list[dict[str, Any]]) -> Path:
@@ -75,6 +102,7 @@ def write_sweep(folder: Path, runs: list[StoredRun]) -> Path:
         axes={axis: name for axis, name in AXES.items() if trained and all(axis in run.axes() for run in trained)},
         variants=variants,
         spread=compare.spread,
+        lead=compare.lead(variants),
         findings=findings,
         link=lambda run: f"./{quote(run.path.name)}/{NAME}" if (run.path / NAME).exists() else None,
     )

@@ -1,12 +1,16 @@
 """Reading a run directory, whether its run has finished, failed or is still going."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from waa_rl.files import check_format, read_json
+from waa_rl.tracking import benchmark
+from waa_rl.tracking.evaluation import read_result, read_scores
 from waa_rl.tracking.run_directory import COLLECTION, FORMAT, JOB, Metrics, read_config, read_metrics
+from waa_rl.tracking.verdict import Verdict, judge
 
 AXES = {"step": "steps", "episodes": "episodes", "vm/hours": "VM-hours"}
 
@@ -41,7 +45,10 @@ class StoredRun:
         hours: Metrics = {"vm/hours": 0.0} if rows and "vm/hours" in rows[0] else {}
         untaught = _optional(path / "validation.json").get("before") or {}
         judged = {f"validation/{name}": untaught[name] for name in ("loss", "accuracy") if name in untaught}
-        rows = [{"step": 0, "eval/success": first, **hours, **judged}, *rows]
+        at_first = read_scores(path, 0)
+        bounds = {f"eval/{name}": at_first.get(name) for name in ("low", "high")}
+        chosen_by = {"select/success": read_scores(path, 0, "select").get("success")}
+        rows = [{"step": 0, "eval/success": first, **bounds, **chosen_by, **hours, **judged}, *rows]
         counts = accumulate(row.get("train/episodes") or 0 for row in rows)
         rows = [row | {"episodes": count} for row, count in zip(rows, counts, strict=True)]
         config = read_config(path) if (path / "config.yaml").exists() else {}
@@ -54,6 +61,32 @@ class StoredRun:
     @property
     def validation(self) -> dict[str, Any]:
         return _optional(self.path / "validation.json")
+
+    @property
+    def benchmark(self) -> dict[str, Any]:
+        return _optional(self.path / benchmark.NAME)
+
+    @property
+    def agent(self) -> str:
+        policy = self.config.get("policy", {})
+        if policy.get("agent") in ("expert", "person"):
+            return str(policy["agent"])
+        trained = f", after {self.summary['steps']} steps" if self.summary.get("steps") else ""
+        adapter = f" with {policy['lora_checkpoint']}" if policy.get("lora_checkpoint") else ""
+        return f"{policy.get('model', 'unknown')}{adapter}{trained}"
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """Of the latest evaluation against the one before training."""
+        step = self.scores.get("step")
+        return judge(read_result(self.path, 0), read_result(self.path, step)) if step else None
+
+    def gap_in_records(self, step: int) -> str | None:
+        """An earlier release kept the outcomes of only those episodes that it recorded."""
+        kept = sum(outcome.reward is not None for outcome in read_result(self.path, step).outcomes)
+        if kept >= self.scores["episodes"]:
+            return None
+        return f"{self.path.name} kept only {kept} of its evaluation's {self.scores['episodes']} episodes to test."
 
     @property
     def status(self) -> str:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +20,8 @@ from waa_rl.errors import UserError
 from waa_rl.rollout import schedule
 from waa_rl.rollout.groups import attempt
 from waa_rl.rollout.play import play
+from waa_rl.tracking.evaluation import Evaluation, Purpose
+from waa_rl.tracking.pending import Pending
 
 
 class _EngineAgent(PromptedAgent):
@@ -52,8 +55,18 @@ class AgentLoop(AgentLoopBase):
             finally:
                 await env.close()
 
-        seed = self._job.config.seed, stream, index, int(row["traj_idx"])
-        outcome = await attempt(run_episode, await env.choose(index), env.desktops.pool, seed)
+        config, folder, member, task = (
+            self._job.config,
+            self._job.layout.run,
+            int(row["traj_idx"]),
+            await env.choose(index),
+        )
+        played = partial(attempt, run_episode, task, env.desktops.pool, (config.seed, stream, index, member))
+        if env.held_out:
+            purpose: Purpose = "select" if index >= schedule.FIRST_SELECTION else "eval"
+            Evaluation(folder, config, row["policy_version"], purpose).add(index, outcome := await played())
+        else:
+            outcome = await Pending(folder, config).attempt(index, member, task, played)
         rows = self._rows(outcome.episodes[0]) if outcome.episodes and not env.held_out else [self._masked_row()]
         rows[-1].extra_fields |= {"last_turn": True, "outcome": outcome}  # which so travels to the trainer
         return rows

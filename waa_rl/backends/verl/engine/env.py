@@ -46,7 +46,7 @@ class Desktops:
     async def task(self, seed: int, index: int, *, held_out: bool) -> Task:
         tasks = await self.tasks()
         if held_out:
-            return schedule.evaluation_variant(self.env, tasks.held_out, index)
+            return schedule.evaluation_variant(self.env, tasks, index)
         if (seed, index) not in self._chosen:  # kept, as the usable tasks may change before a group's retries
             task = schedule.task_in_turn(tasks.train, self.pool, seed, index)
             self._chosen[seed, index] = schedule.training_variant(self.env, task, seed, index)

@@ -27,11 +27,17 @@ from waa_rl.backends.verl.engine.rollouts import Rollouts
 from waa_rl.backends.verl.lora import lora_settings
 from waa_rl.episode import Group
 from waa_rl.errors import UserError
+from waa_rl.rollout.schedule import evaluation_plan
 from waa_rl.tracking.diagnosis import Comparison, rollout_metrics
+from waa_rl.tracking.evaluation import PURPOSES
 from waa_rl.tracking.run import Update
 from waa_rl.tracking.run_directory import Metrics
 
 log = logging.getLogger(__name__)
+
+
+class _Ended(Exception):
+    """The run has reached its success mark, or spent its hours."""
 
 
 class Trainer(RayPPOTrainer):
@@ -41,6 +47,7 @@ class Trainer(RayPPOTrainer):
     """
 
     train_dataloader: Any
+    _validated = -1
 
     def metrics(self, groups: Sequence[Group]) -> Metrics:
         """What to log about the groups of one update."""
@@ -82,6 +89,8 @@ class Trainer(RayPPOTrainer):
 
         def track(tracking: Any, data: dict[str, Any], step: int) -> None:
             tracked(tracking, data, step)
+            if self._validated != self._run.step:  # VAGEN knows of neither selections nor an early end
+                self._validate()
             self._end_step(data)
             self._begin_step()
 
@@ -90,7 +99,8 @@ class Trainer(RayPPOTrainer):
             self.actor_rollout_wg.load_checkpoint(None)  # which only offloads
             with self._run.training(self._weights), patch.object(Tracking, "log", track):
                 try:
-                    super().fit()
+                    with suppress(_Ended):
+                        super().fit()
                 except (job.Stopped, UserError):
                     if self._run.started:  # both arise between updates, so the weights are those of a whole step
                         self._save_checkpoint()
@@ -116,6 +126,8 @@ class Trainer(RayPPOTrainer):
 
     def _begin_step(self) -> None:
         if self._run.step < self.settings.trainer.steps:
+            if self._run.ended:
+                raise _Ended
             if self._job.layout.stop.exists():
                 raise job.Stopped
             self._run.begin_step()
@@ -160,21 +172,31 @@ class Trainer(RayPPOTrainer):
         """In place of VAGEN's validation, which would count a fault as a failure."""
         if self._run.due("save"):  # first, as an evaluation can take hours
             self._save_checkpoint()
-        if not self._run.due("eval"):
-            return {}
-        groups: list[Group] = []
+        scores: Metrics = {}
+        for purpose in filter(self._run.due, PURPOSES):
+            evaluation = self._run.evaluation(purpose)
+            self._evaluate(list(evaluation.begin(evaluation_plan(self.settings, self._run.tasks, purpose))))
+            scores = self._run.record_evaluation(evaluation)
+        self._validated = self._run.step
+        return {key: value for key, value in scores.items() if value is not None}
+
+    def _evaluate(self, places: list[int]) -> None:
+        """The agent loop writes each episode as it ends."""
         for rows in self.val_dataloader:
             batch = DataProto.from_single_dict(rows)
-            batch.non_tensor_batch["uid"] = np.array([uuid.uuid4().hex for _ in range(len(batch))], dtype=object)
+            mine, places = places[: len(batch)], places[len(batch) :]
+            if not mine:
+                return
+            batch = batch.select_idxs(list(range(len(mine))))
+            batch.non_tensor_batch["seed"] = np.array(mine, dtype=object)
+            batch.non_tensor_batch["uid"] = np.array([uuid.uuid4().hex for _ in mine], dtype=object)
             batch = self._get_gen_batch(batch)
             self._assign_group_and_traj_idx(batch, 1)
             batch.meta_info = {"validate": True, "global_steps": self._run.step}
             self._rollouts.generate_sequences(batch)
-            groups += self._rollouts.groups.values()
-        return {key: value for key, value in self._run.record_evaluation(groups).items() if value is not None}
 
     def _end_step(self, from_verl: dict[str, Any]) -> None:
-        theirs = {key: value for key, value in from_verl.items() if not key.startswith("eval/")}
+        theirs = {key: value for key, value in from_verl.items() if not key.startswith(("eval/", "select/"))}
         more: Metrics = {f"verl/{k}": float(v) for k, v in theirs.items() if isinstance(v, Real) and math.isfinite(v)}
         if (summed := more.get("verl/actor/entropy")) is not None and self._run.state.row["train/episodes"]:
             more["train/entropy"] = summed * self._per_token  # verl's is per column

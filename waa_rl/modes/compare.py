@@ -1,0 +1,80 @@
+"""`mode=compare`: the latest evaluations of two runs, task by task."""
+
+import logging
+from pathlib import Path
+
+from waa_rl.config.schema import Config
+from waa_rl.errors import UserError
+from waa_rl.files import write_json
+from waa_rl.tracking.console import say
+from waa_rl.tracking.evaluation import read_result
+from waa_rl.tracking.outcome import say_verdict
+from waa_rl.tracking.report import page
+from waa_rl.tracking.report.runs import StoredRun, is_run
+from waa_rl.tracking.run_directory import FORMAT, flat
+from waa_rl.tracking.split import named
+from waa_rl.tracking.verdict import judge
+
+log = logging.getLogger(__name__)
+
+_PROTOCOL = (
+    *("env._target_", "env.max_steps", "env.stuck_after", "env.width", "env.height", "env.window_shift"),
+    *("env.settle_seconds", "env.pause_seconds", "env.restore_when", "trainer.eval_temperature"),
+)
+"""What can change a score, and is no part of the agent."""
+_MOST_ROWS = 30
+
+
+def compare(config: Config, folder: Path) -> None:
+    if len(names := config.compare.runs) != 2:
+        raise UserError(f"compare.runs names {len(names)} run(s). Name two, the baseline first: compare.runs=[A,B]")
+    if (folder / "summary.json").exists():
+        raise UserError(f"{folder} holds a run, whose report this would replace. Name another hydra.run.dir.")
+    first, second = runs = [_evaluated(name) for name in names]
+    verdict = judge(*(read_result(run.path, run.scores["step"]) for run in runs))
+    if verdict is None:
+        raise UserError(
+            f"The two runs share no scored task. {names[0]} has {named(first.scores['tasks'])}, and {names[1]} has "
+            f"{named(second.scores['tasks'])}. Run mode=eval for both with the same env settings."
+        )
+    warnings = [*_differences(first, second), *filter(None, map(_caveat, runs))]
+    for warning in warnings:
+        log.warning("%s", warning)
+    if config.dry_run:
+        say(f"Dry run: this would write {folder / 'compare.json'}.")
+        return
+    sides = [{"run": str(run.path), "step": run.scores["step"], "agent": run.agent} for run in runs]
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / "compare.json", {"format": FORMAT, **verdict.as_json(), "runs": sides, "warnings": warnings})
+    for letter, run in zip("AB", runs, strict=True):
+        say(f"{letter}: {run.path} ({run.agent})")
+    rows = {task: row for task, row in verdict.tasks.items() if len(verdict.tasks) <= _MOST_ROWS or row["difference"]}
+    rows["(all)"] = {"before": verdict.before, "after": verdict.after, "difference": verdict.difference}
+    width = max(map(len, rows))
+    say(f"{'task':<{width}}     A     B  B - A")
+    for task, row in rows.items():
+        say(f"{task:<{width}}  {row['before']:.2f}  {row['after']:.2f}  {row['difference']:+.2f}")
+    say_verdict(verdict)
+    say(f"Report: {page.write_comparison(folder, first, second, verdict, warnings, config.report)}")
+
+
+def _evaluated(name: str) -> StoredRun:
+    if not is_run(path := Path(name).expanduser().resolve()):
+        raise UserError(f"compare.runs: {name} is not a run directory. Name one of mode=eval, train or sft.")
+    if not (run := StoredRun.read(path)).scores:
+        raise UserError(
+            f"compare.runs: {name} has no whole evaluation. Finish that run, or use mode=eval on its model."
+        )
+    return run
+
+
+def _differences(first: StoredRun, second: StoredRun) -> list[str]:
+    a, b = dict(flat(first.config)), dict(flat(second.config))
+    found = [f"{key} is {a.get(key)} in A and {b.get(key)} in B" for key in _PROTOCOL if a.get(key) != b.get(key)]
+    return [f"The protocols differ, which may explain the difference: {'; '.join(found)}."] if found else []
+
+
+def _caveat(run: StoredRun) -> str | None:
+    if run.status != "finished":
+        return f"{run.path} has not finished ({run.status}). Its evaluation at step {run.scores['step']} is used."
+    return run.gap_in_records(run.scores["step"])

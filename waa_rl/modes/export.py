@@ -1,0 +1,85 @@
+"""`mode=export`: one folder that plain transformers loads, with the prompt settings and a model card."""
+
+import logging
+import shlex
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from waa_rl.config.schema import Config
+from waa_rl.errors import UserError
+from waa_rl.files import write_atomic
+from waa_rl.imports import heavy_imports
+from waa_rl.modes.checks import check_inputs
+from waa_rl.modes.trained import checkpoint_in, policy_of, run_of
+from waa_rl.tracking.checkpoint_files import EXPORTED, MANIFEST, read_manifest, sealed_folder
+from waa_rl.tracking.console import say
+from waa_rl.tracking.report.model_card import model_card
+from waa_rl.tracking.run_directory import locked, read_config
+from waa_rl.tracking.split import Split
+
+log = logging.getLogger(__name__)
+
+_MOST_LOST = 0.2
+
+
+def export(config: Config, folder: Path, given: Collection[str]) -> None:
+    """It writes nothing but `model/`, so `folder` may be that of the run that it exports."""
+    source = _source(config, folder)
+    if source and not {"policy", "policy.model"} & set(given):
+        keys = (key.removeprefix("policy.").removesuffix("_file") for key in given if key.startswith("policy."))
+        chosen = {key: getattr(config.policy, key) for key in keys if key != "lora_checkpoint"}
+        config = replace(config, policy=replace(policy_of(source), **chosen))
+    elif source and not config.policy.lora_checkpoint and (source / "adapter_config.json").is_file():
+        config = replace(config, policy=replace(policy_of(source), model=config.policy.model))
+    check_inputs(config)
+    run, target, policy = source and run_of(source), folder / EXPORTED, config.policy
+    if target.exists() and not (target / MANIFEST).is_file():
+        raise UserError(f"{target} exists, and is no export of ours. Move it, or name another hydra.run.dir.")
+    trained_in = read_config(run)["hardware"]["dtype"] if run else config.hardware.dtype
+    dtype = trained_in if config.export.dtype == "auto" else config.export.dtype
+    say(f"Exporting {source or policy.lora_checkpoint} in {dtype}.")
+    if config.dry_run:
+        say(f"Dry run: this would write {target}.")
+        return
+    with heavy_imports():
+        from waa_rl.policy.merge import merged
+        from waa_rl.policy.save import save_model
+
+    manifest: dict[str, Any] = {
+        "state": {"step": read_manifest(source)["state"]["step"] if source else None},
+        "split": Split.inherited(policy).state_dict(),
+        "prompt": policy.prompt_settings() | {"max_new_tokens": policy.max_new_tokens},
+    }
+    with locked(folder):
+        model, processor, lost = merged(config, dtype)
+        with sealed_folder(target, manifest) as partial:
+            save_model(model, processor, partial)
+        write_atomic(target / "README.md", model_card(policy, manifest, run))  # unsealed, for the user to edit
+    if lost > _MOST_LOST:
+        log.warning(
+            "Rounding to %s has changed what the adapter learnt by %.0f%%. Check the score with mode=eval, or set "
+            "export.dtype=float32.",
+            *(dtype, 100 * lost),
+        )
+    say(f"Model: {target}", "bold")
+    say(f"To serve it: transformers serve {shlex.quote(str(target))}")
+
+
+def _source(config: Config, folder: Path) -> Path | None:
+    """Our checkpoint that is exported. None for another trainer's adapter."""
+    policy = config.policy
+    if not policy.local:
+        raise UserError(f"mode=export needs weights, and policy={policy.kind} has none here. Name a local model.")
+    if policy.lora_checkpoint:
+        return checkpoint_in(Path(policy.lora_checkpoint).expanduser().resolve())
+    for place in (Path(policy.model).expanduser().resolve(), folder):
+        with suppress(OSError):  # a hub name need not be a valid path
+            if source := checkpoint_in(place):
+                return source
+    raise UserError(
+        "mode=export has nothing to export. Name a trained run with hydra.run.dir=outputs/NAME, or a checkpoint "
+        "with policy.lora_checkpoint."
+    )

@@ -1,0 +1,67 @@
+"""The README of an exported model: where it comes from, how it is prompted, and what is known of it."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from waa_rl.config.schema import PolicyConfig
+from waa_rl.tracking import scores
+from waa_rl.tracking.evaluation import read_result, read_scores
+from waa_rl.tracking.report.runs import StoredRun
+from waa_rl.tracking.verdict import judge
+
+_USE = """\
+import waa_rl
+
+agent = waa_rl.load_agent("PATH OF THIS FOLDER")
+step = agent.act("screenshot.png", "Open the settings")
+print(step.actions)"""
+
+
+def _block(text: str) -> str:
+    """Indented, so that the name of a task cannot become markup."""
+    return textwrap.indent("\n".join(text.splitlines()), "    ")
+
+
+def _evidence(run: Path | None, step: int | None) -> list[str]:
+    if run is None or step is None or not (evaluation := read_scores(run, step)).get("episodes"):
+        return ["No evaluation of these weights was found. `waa-rl mode=eval` makes one."]
+    env = StoredRun.read(run).config["env"]
+    where = f"{env['_target_'].rpartition('.')[2]}, with up to {env['max_steps']} turns an episode"
+    parts = [f"The weights were evaluated before they were merged, on {where}.", _block(scores.table(evaluation))]
+    if step and (verdict := judge(read_result(run, 0), read_result(run, step))):
+        changes = (
+            f"{task}: {row['before']:.2f} before, {row['after']:.2f} after" for task, row in verdict.tasks.items()
+        )
+        lines = [verdict.headline(), *verdict.remarks(), *changes]
+        parts += ["This compares them with the model that the run began from.", _block("\n".join(lines))]
+    return parts
+
+
+def model_card(policy: PolicyConfig, manifest: dict[str, Any], run: Path | None) -> str:
+    step, trained = manifest["state"]["step"], sorted(manifest["split"]["trained"])
+    stored = StoredRun.read(run).config if run else {}
+    base = stored.get("policy", {}).get("model", policy.model)
+    on_hub = base.count("/") == 1 and not Path(base).expanduser().exists()
+    head = {"library_name": "transformers", "pipeline_tag": "image-text-to-text", "tags": ["waa_rl", "computer-use"]}
+    facts = {"base model": base if on_hub else Path(base).name}
+    if stored:
+        facts |= {"mode": stored["mode"], "steps": step, "seed": stored["seed"]}
+    facts["trained on"] = trained or "not recorded"
+    parts = [
+        f"---\n{yaml.safe_dump(head | ({'base_model': base} if on_hub else {}), sort_keys=False)}---",
+        "# A desktop agent, exported by waa_rl",
+        "It looks at a screenshot and writes the next mouse or keyboard action. The licence of its base model applies.",
+        _block(yaml.safe_dump(facts, sort_keys=False, allow_unicode=True, default_flow_style=None)),
+        "## Evidence",
+        *_evidence(run, step),
+        "Nothing is known of other tasks. It can click and type anywhere, so give it a desktop that it may spoil.",
+        "## Use",
+        _block(_USE),
+        "`AutoModelForImageTextToText` and `AutoProcessor` of transformers also load this folder. The model scores as "
+        "above only with the prompt that it was trained on, which waa_rl builds from these settings in `waa_rl.json`.",
+        _block(yaml.safe_dump(manifest["prompt"], sort_keys=False, allow_unicode=True)),
+    ]
+    return "\n\n".join(part.rstrip() for part in parts) + "\n"

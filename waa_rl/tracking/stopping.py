@@ -1,0 +1,56 @@
+"""When a run evaluates, and when it ends before `trainer.steps`."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from waa_rl.config.schema import TrainerConfig
+from waa_rl.tracking.evaluation import PURPOSES, Purpose
+
+_MARGIN = 1.3
+_SELECTIONS = 4  # over a run that evaluates only at its ends
+_FEWEST_STEPS = 16  # a shorter one has nothing to choose from
+
+
+def interval(trainer: TrainerConfig, purpose: Purpose) -> int:
+    """The steps between two evaluations; 0 for none."""
+    if purpose == "eval":
+        return trainer.eval_every
+    every = trainer.eval_every if trainer.select_every is None else trainer.select_every
+    if trainer.select_every is None and not every and (trainer.steps >= _FEWEST_STEPS or trainer.stop_at_success):
+        every = max(1, trainer.steps // _SELECTIONS)
+    return every if every <= trainer.steps else 0
+
+
+class Clock:
+    """The hours that a run has worked, over all its starts, and those that it needs in order to end well."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._earlier = self._spent = self._step_seconds = self._needed = 0.0
+        self._evaluations: dict[str, list[float]] = {}  # the seconds of the latest, and the turns of its episodes
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"clock": [self._spent, self._step_seconds, self._needed, self._evaluations]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if "clock" in state:
+            self._spent, self._step_seconds, self._needed, self._evaluations = state["clock"]
+            self._earlier = self._spent
+
+    def note_evaluation(self, purpose: Purpose, seconds: float, turns: float) -> None:
+        self._evaluations[purpose] = [seconds, turns]
+
+    def note_step(self, trainer: TrainerConfig, step: int, seconds: float, turns: float) -> None:
+        """Reckon up what this step still owes, one more step, and the final evaluation."""
+        self._spent = self._earlier + time.monotonic() - self._began
+        # A slow step is forgotten by and by, as the first also pays for starting up.
+        self._needed = self._step_seconds = max(seconds, 0.9 * self._step_seconds)
+        for purpose in PURPOSES:
+            took, turns_then = self._evaluations.get(purpose, (0, 1))
+            every = interval(trainer, purpose)
+            longer = max(1, turns / max(1, turns_then))  # a policy that has learnt may take more turns
+            self._needed += took * longer * (2 if every and step % every == 0 else 1)
+
+    def out_of_time(self, hours: float | None) -> bool:
+        return hours is not None and self._spent + _MARGIN * self._needed > 3600 * hours
