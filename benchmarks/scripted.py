@@ -24,9 +24,9 @@ from waa_rl.policy.load import load_policy
 from waa_rl.policy.policy import Policy
 from waa_rl.policy.runner import Query
 from waa_rl.rollout.curriculum import Curriculum, Demonstrations
+from waa_rl.tracking.pending import Pending
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import Metrics, read_metrics
-from waa_rl.tracking.pending import Pending
 from waa_rl.tracking.successes import SuccessStore
 
 GROUP = 8

@@ -57,14 +57,19 @@ def test_its_runs_resume_as_it_would_have_gone_on_and_report_evaluate_and_teach(
     done = cli(resumed := stopped_at_3(old, tmp_path / "resumed"), *command)
     assert done.returncode == 0 and "step_3" in done.stdout, done.stderr
     assert numbers(resumed) == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in numbers(old)]
-    assert read(resumed / "summary.json") == read(old / "summary.json")
+    summary = read(resumed / "summary.json")
+    assert summary.items() > read(old / "summary.json").items() and summary["eval_verdict"]
 
     (old / "report.html").unlink()
     run(old, "mode=report")
-    assert "Held-out" in (old / "report.html").read_text()
+    assert all(words in (old / "report.html").read_text() for words in ("Held-out", "Verdict: ", 'href="#task-press"'))
 
     weights = f"policy.lora_checkpoint={old}" if kind == "rl" else f"policy.model={old}"
     assert run(tmp_path / "eval", "mode=eval", weights, COMMON[2]) == read(old / "summary.json")["eval_after"]
+    run(old, "mode=export")
+    run(tmp_path / "exported", "mode=eval", f"policy.model={old / 'model'}", COMMON[2])
+    run(tmp_path / "compared", "mode=compare", f"compare.runs=[{old},{tmp_path / 'exported'}]")
+    assert {row["difference"] for row in read(tmp_path / "compared/compare.json")["tasks"].values()} == {0}
 
     if kind == "rl":
         turns = [turn for record in read_records(old / "episodes") for turn in record["turns"]]

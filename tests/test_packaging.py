@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+import textwrap
 
 from support import ROOT, read
 
@@ -27,8 +29,15 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     assert len(list((site / "waa_rl/envs/miniwob").glob("*.js"))) == 3
     assert all((site / "waa_rl/envs/linux" / name).is_file() for name in ("inside/etc/passwd", "inside/launch.sh"))
     assert len(list((site / "waa_rl/envs/linux/templates").iterdir())) >= 30
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "capture_output": True, "text": True}
+    subprocess.run([command[0], "mode=export", f"hydra.run.dir={run}"], check=True, **options)
+    shutil.copy(next((run / "episodes/screens").iterdir()), tmp_path / "screenshot.png")
+    example = textwrap.dedent((run / "model/README.md").read_text().partition("## Use")[2].partition("\n`")[0])
+    script = example.replace("PATH OF THIS FOLDER", str(run / "model")) + "print(waa_rl.__file__, step.text)"
+    used = subprocess.run([sys.executable, "-c", script], **options)
+    assert f"{site}/waa_rl/__init__.py " in used.stdout and used.stdout.strip().endswith(")"), used.stderr
     remote = [command[0], "launch=sky", "dry_run=true", "hydra.run.dir=sky"]
-    subprocess.run(remote, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, check=True)
+    subprocess.run(remote, check=True, **options)
     assert all(
         (tmp_path / "sky/launch/bundle/code/waa_rl" / name).is_file() for name in ("launch/job.sh", "_data/Makefile")
     )

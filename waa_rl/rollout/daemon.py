@@ -92,10 +92,9 @@ class RolloutDaemon:
         """Play what the evaluation still lacks."""
         config, plan = self.config, schedule.evaluation_plan(self.config, self.tasks, evaluation.purpose)
         owed = evaluation.begin(plan)
-        done = count(len(plan) - len(owed) + 1)
-        with progress(
-            "evaluation" if evaluation.purpose == "eval" else "selection", len(plan), len(plan) - len(owed)
-        ) as show:
+        title, kept = "evaluation" if evaluation.purpose == "eval" else "selection", len(plan) - len(owed)
+        done = count(kept + 1)
+        with progress(title, len(plan), kept, last_line=config.mode == "eval") as show:
 
             async def one(number: int, task: Task) -> None:
                 seed = config.seed, schedule.EVAL, number, 0

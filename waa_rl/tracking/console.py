@@ -44,7 +44,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+def progress(title: str, total: int, done: int = 0, *, last_line: bool = True) -> Iterator[Callable[[int, str], None]]:
     """Yields `show(done, note)`: a bar on a terminal, and otherwise a line now and then."""
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
     started = printed = time.monotonic()
@@ -61,7 +61,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, s
         if now_done > then_done:
             note = f"{note}  {duration((now - since) * (total - now_done) / (now_done - then_done))} left".lstrip()
         bar.update(task, completed=now_done, description=note)
-        if not _console.is_terminal and (now - printed > _PLAIN_PROGRESS_SECONDS or now_done == total):
+        if not _console.is_terminal and (now - printed > _PLAIN_PROGRESS_SECONDS or (last_line and now_done == total)):
             printed = now
             say(f"{title} {now_done}/{total}  {note}")
 
