@@ -71,7 +71,7 @@ def serving_model(folder: Path, *options: str) -> Iterator[tuple[str, str]]:
         port = free.getsockname()[1]
     command = [str(Path(sys.executable).with_name("transformers")), "serve", str(folder), *options]
     command += f"--host 127.0.0.1 --port {port} --device cpu --dtype float32".split()
-    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_VERBOSITY": "error"}
     with subprocess.Popen(
         [*command, "--log-level", "error"], env=offline, stdout=subprocess.DEVNULL, start_new_session=True
     ) as server:

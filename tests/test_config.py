@@ -16,15 +16,18 @@ def options(group):
 
 @pytest.mark.parametrize("hardware", options("hardware"))
 def test_every_shipped_combination_composes(hardware):
-    groups = ("backend", "env", "algo", "policy", "launch")
-    # No other group reads or sets `launch`, so its options go round instead of tripling the time.
-    for chosen, launch in zip(product(*map(options, groups[:-1])), cycle(options("launch"))):
-        choices = *chosen, launch
+    groups = ("env", "policy", "backend", "algo", "launch")
+    # Hardware, env and policy set each other's keys, so all their combinations are tried. Those of the other groups
+    # go round, which gives every env each of them.
+    others = list(product(*map(options, groups[2:])))
+    assert len(others) <= len(options("policy"))
+    for chosen, rest in zip(product(*map(options, groups[:2])), cycle(others)):
+        choices = *chosen, *rest
         host = ["launch.host=gpu"] if "ssh" in choices else []
         config = config_of(f"hardware={hardware}", *map("=".join, zip(groups, choices, strict=True)), *host)
         assert config.hardware.name == hardware
-        assert type(config.env).__name__.lower() == f"{choices[1]}env"
-        assert type(config.algo).__name__.lower() == choices[2]
+        assert type(config.env).__name__.lower() == f"{choices[0]}env"
+        assert type(config.algo).__name__.lower() == choices[3]
         assert parse_config(as_values(config)) == config
 
 

@@ -68,7 +68,7 @@ def test_a_served_export_is_compared_with_its_base(taught, tmp_path):
 
 def test_a_comparison_warns_of_another_protocol_and_refuses_what_cannot_be_paired(taught, tmp_path):
     run(tmp_path / "short", *EVAL, "policy=expert", "env.max_steps=1", "env.task_ids=[open_app,confirm]")
-    run(tmp_path / "other", *EVAL, "policy=expert", "env.task_ids=[scroll]")
+    run(tmp_path / "other", *EVAL, "policy=expert", "env.task_ids=[menu]")
 
     def compare(*runs, into=tmp_path / "compared"):
         run(into, "mode=compare", f"compare.runs=[{','.join(map(str, runs))}]")

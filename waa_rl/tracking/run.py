@@ -210,8 +210,9 @@ class Run:
         write_json(done.scores_path, {"format": FORMAT} | content)
         self._scores |= {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
         at_an_end, limit = not self.step or self.ended, config.record.groups_per_step
-        if config.mode != "eval":
-            self._episodes.adopt(self.step, "eval", None if at_an_end or not limit else limit * config.algo.group_size)
+        if config.mode == "eval":
+            self._open_episodes(0)
+        self._episodes.adopt(self.step, "eval", None if at_an_end or not limit else limit * config.algo.group_size)
         if at_an_end and scores["success"] is None:
             fix = "" if config.mode == "eval" else ", or hold out other tasks"
             raise UserError(
@@ -355,7 +356,9 @@ class Run:
         self._step_ended = self._saved_step == (rows[-1]["step"] if rows else 0)
         write_atomic(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
         evaluation.drop_after(self.path, self.step)
-        last_step = self.step if self.started or subject.holds_evaluation(self.path) else -1
+        self._open_episodes(self.step if self.started or subject.holds_evaluation(self.path) else -1)
+
+    def _open_episodes(self, last_step: int) -> None:
         self._episodes = EpisodeStore(self.path / "episodes", self.config.record.max_mb * 2**20, last_step)
 
     def _owes_evaluation(self, row: Metrics) -> bool:
