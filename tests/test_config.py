@@ -33,7 +33,8 @@ def test_every_shipped_combination_composes(hardware):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_experiment_composes_and_takes_effect(path):
-    values = as_values(config_of(f"experiments={path.stem}"))
+    own = ["env.task_dir=WindowsAgentArena"] * (path.stem == "waa_benchmark")
+    values = as_values(config_of(f"experiments={path.stem}", *own))
     written = yaml.safe_load(path.read_text())
     if "trainer" not in written:
         written = yaml.safe_load(path.with_stem(written["defaults"][0]).read_text())

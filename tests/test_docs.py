@@ -64,9 +64,11 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     write_examples(home)
     write_first_task(home)
-    run(home / "made", "trainer.steps=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=0")
+    run(home / "made", "trainer.steps=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=3", "trainer.eval_every=1")
+    run(home / "made", "mode=export")
     (home / "outputs").mkdir()
     (home / "outputs/mine").symlink_to(home / "made")
+    (home / "outputs/base").symlink_to(home / "made")
     made, prompt = home / "made/checkpoints/step_1", config_of("hardware=g5_xlarge").policy.prompt_settings()
     manifest = {"prompt": prompt, "state": {}}
     with new_checkpoint(home / "outputs/taught", 1, manifest, 1) as folder:  # as by the GPU profile's model
@@ -82,7 +84,7 @@ def home(tmp_path_factory):
 
 @pytest.mark.parametrize("words", OURS, ids=" ".join)
 def test_every_command_of_ours_composes_and_passes_its_checks(home, tmp_path, words):
-    places = () if "mode=report" in words else (f"hydra.run.dir={tmp_path}", f"hydra.sweep.dir={tmp_path}")
+    places = () if {"mode=report", "mode=export"} & set(words) else (f"hydra.run.dir={tmp_path}", f"hydra.sweep.dir={tmp_path}")
     one_seed = ["seed=1"] if "experiments=techniques" in words else []
     options = words if "--help" in words else [*words, *one_seed, "dry_run=true", *places]
     done = subprocess.run([*MAIN, *options], cwd=home, capture_output=True, text=True)
@@ -111,7 +113,7 @@ def test_every_other_command_is_understood(monkeypatch, words):
     elif "pytest" in words:
         assert (ROOT / words[-1]).is_dir()
     else:
-        assert " ".join(words).startswith((*FOR_THE_VM_HOST, "source ", "sudo apt "))
+        assert " ".join(words).startswith((*FOR_THE_VM_HOST, "source ", "sudo apt ", "transformers serve "))
 
 
 def test_a_users_env_and_algorithm_learn_from_their_own_folder(tmp_path):

@@ -19,6 +19,10 @@ template: |
   Modes (mode=...):
     train      reinforcement learning (the default)
     eval       success for each task, with a confidence interval
+    compare    is run B better than run A? compare.runs=[A,B]
+    export     write the trained model in hydra.run.dir as merged weights, with a model card
+    act        carry out act.instruction="..." on a desktop
+    collect    keep the episodes of a teacher or a person, to teach from
     sft        supervised training from an expert, recorded episodes or your demonstrations
     validate   test the VMs and the model, and estimate the hours that the run will take
     tasks      list the tasks and what is known against them; tasks.audit=true tries each
