@@ -84,7 +84,11 @@ def home(tmp_path_factory):
 
 @pytest.mark.parametrize("words", OURS, ids=" ".join)
 def test_every_command_of_ours_composes_and_passes_its_checks(home, tmp_path, words):
-    places = () if {"mode=report", "mode=export"} & set(words) else (f"hydra.run.dir={tmp_path}", f"hydra.sweep.dir={tmp_path}")
+    places = (
+        ()
+        if {"mode=report", "mode=export"} & set(words)
+        else (f"hydra.run.dir={tmp_path}", f"hydra.sweep.dir={tmp_path}")
+    )
     one_seed = ["seed=1"] if "experiments=techniques" in words else []
     options = words if "--help" in words else [*words, *one_seed, "dry_run=true", *places]
     done = subprocess.run([*MAIN, *options], cwd=home, capture_output=True, text=True)

@@ -99,6 +99,19 @@ def test_submitit_local_jobs_share_a_vm_and_one_is_preempted_saved_and_resumed(t
     assert sum(event.get("unscored_before", 0) for event in lines(tmp_path / "serve/serve.jsonl")) <= 1
 
 
+def test_a_job_that_is_killed_outright_does_not_end_the_launcher_before_the_others(tmp_path):
+    with serving(tmp_path / "serve", "serve.latency=0.3") as vms:
+        settings = "hydra/launcher=submitit_local", "experiments=rehearse_waa", vms, "mode=eval", "seed=1,2"
+        with sweeping(command(folder := tmp_path / "sweep", *settings, "trainer.eval_episodes=6")) as process:
+            wait_for((folder / "0/summary.json").exists, process)
+            for child in psutil.Process(process.pid).children(recursive=True):
+                if str(folder / "0/.lock") in [file.path for file in child.open_files()]:
+                    child.kill()
+            process.wait(600)
+            assert read(folder / "1/summary.json")["status"] == "finished"
+            assert process.returncode == 1 and "A job was killed" in process.stdout.read()
+
+
 def test_a_dry_run_shows_slurms_resources_and_submits_nothing(tmp_path):
     one_node = "+hydra.launcher.additional_parameters.nodelist=gpu7"
     done = sweep(

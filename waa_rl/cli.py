@@ -23,8 +23,8 @@ from waa_rl.config.given import given_keys
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
 from waa_rl.config.shipped import ROOT
-from waa_rl.errors import UserError
-from waa_rl.launch.sweep import Sweep
+from waa_rl.errors import UserError, explaining_disk
+from waa_rl.launch.sweep import Sweep, wait_for_the_rest
 from waa_rl.launch.sweep_job import finished_job, note_job, run_job
 from waa_rl.modes.checks import check
 from waa_rl.modes.own_prompt import check_screenshots, with_trained_prompt
@@ -80,7 +80,7 @@ def _single(composed: DictConfig, folder: Path) -> float | None:
         if (launcher := HydraConfig.get().runtime.choices["hydra/launcher"]) != "basic":
             raise UserError(f"hydra/launcher={launcher} does nothing without -m. Add -m, even for one job.")
         config, given = _checked(composed, folder)
-        with _told_how_to_resume(config, folder):
+        with _told_how_to_resume(config, folder), explaining_disk():
             return modes.run(config, folder, given)
     except UserError as error:
         _exit(error)  # or Hydra would print a line of its own
@@ -95,7 +95,8 @@ def _in_sweep(composed: DictConfig, folder: Path) -> float | None:
     note_job(folder, overrides)
     try:
         config, given = _checked(composed, folder, same_job=finished)
-        return run_job(config, folder, Path(HydraConfig.get().sweep.dir), partial(modes.run, given=given))
+        with explaining_disk():
+            return run_job(config, folder, Path(HydraConfig.get().sweep.dir), partial(modes.run, given=given))
     except Exception as error:
         note_job(folder, overrides, str(error) or type(error).__name__)
         say(f"This job failed: {error}", "red")  # Hydra runs the other jobs, and raises it again at the end
@@ -121,8 +122,9 @@ def main() -> None:
     sys.argv[1:] = map(compose.as_typed, sys.argv[1:])
     sys.path.append(str(Path.cwd()))  # for the user's own classes
     try:
-        compose.register()
-        hydra.main(str(ROOT / "conf"), "config", version_base="1.3")(_job)()
+        with explaining_disk():
+            compose.register()
+            hydra.main(str(ROOT / "conf"), "config", version_base="1.3")(_job)()
     except UserError as error:
         _exit(error)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -132,9 +134,10 @@ def main() -> None:
 
         if not isinstance(error, UncompletedJobError):
             raise
+        wait_for_the_rest(error)
         sys.exit(
-            f"error: A job was killed or cancelled: {str(error).splitlines()[0]}\nThe others go on. When they have "
-            f"ended, the same command with hydra.sweep.dir={Sweep.folder} resumes what is left."
+            f"error: A job was killed or cancelled: {str(error).splitlines()[0]}\n"
+            f"The same command with hydra.sweep.dir={Sweep.folder} resumes what is left."
         )
     except KeyboardInterrupt:
         sys.exit(130)

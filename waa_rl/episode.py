@@ -12,6 +12,7 @@ from PIL import Image
 
 from waa_rl.actions.prompt import Prompt
 from waa_rl.actions.types import Action, Point, Size
+from waa_rl.limits import MAX_IMAGE_PIXELS
 
 Box = tuple[int, int, int, int]
 """Left, top, right, bottom in pixels; right and bottom are exclusive."""
@@ -61,6 +62,13 @@ class Label(NamedTuple):
     box: Box
 
 
+def within_limit(image: Image.Image) -> Image.Image:
+    """Call it before decoding: a small file can hold a picture that fills memory."""
+    if image.width * image.height > MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError(f"it has over {MAX_IMAGE_PIXELS:,} pixels")
+    return image
+
+
 def digest_of(image: Image.Image) -> str:
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
 
@@ -86,7 +94,7 @@ class Observation:
     @property
     def image(self) -> Image.Image:
         image = Image.open(io.BytesIO(self._picture)) if isinstance(self._picture, bytes) else self._picture
-        image.load()
+        within_limit(image).load()
         return image if image.mode == "RGB" else image.convert("RGB")
 
     @cached_property

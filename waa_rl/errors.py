@@ -1,7 +1,18 @@
 """The error that a user can act on."""
 
-from collections.abc import Iterable
+import errno
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import cache
+
+log = logging.getLogger(__name__)
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_NO_ACCESS = errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG
 
 
 class UserError(Exception):
@@ -13,7 +24,38 @@ class UserError(Exception):
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the known name nearest to `word`, with a leading space; empty if none is near."""
     by_folded = {name.casefold(): name for name in known}
-    folded = word.casefold()
+    folded = word[:200].casefold()
     near = [name for name in by_folded if folded and name.startswith(folded)]
     near = get_close_matches(folded, near, n=1, cutoff=0) or get_close_matches(folded, by_folded, n=1)
     return f" Did you mean {by_folded[near[0]]}?" if near else ""
+
+
+def brief(text: str) -> str:
+    """Quoted for a message, however long it is."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+@cache
+def warn_once(message: str) -> None:
+    """Of a file that is read many times."""
+    log.warning("%s", message)
+
+
+@contextmanager
+def explaining_disk() -> Iterator[None]:
+    """Turns a full or forbidden disk into a UserError, wherever it is met."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        in_words = re.search(r"\(os error (\d+)\)", str(error))  # as safetensors and tokenizers report it
+        code = int(in_words[1]) if in_words else getattr(error, "errno", None)
+        if code not in (*_NO_ROOM, *_NO_ACCESS):
+            raise
+        name = getattr(error, "filename", None) or "A file"
+        if code in _NO_ROOM:
+            fix = "What was saved before is whole. Make room, and run the same command to go on"
+            raise UserError(f"{name} cannot be written: {os.strerror(code)}. {fix}.") from error
+        fix = "Check that path and its permissions, or name another hydra.run.dir"
+        raise UserError(f"{str(name)[:300]} cannot be used: {os.strerror(code)}. {fix}.") from error

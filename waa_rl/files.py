@@ -2,15 +2,23 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from waa_rl.errors import UserError
+from waa_rl.limits import MAX_TEXT_BYTES, MB
+
+_NOT_THE_USERS = (".", "~$", "__MACOSX", "__pycache__")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int = MAX_TEXT_BYTES) -> str:
     """The text of a UTF-8, UTF-16 or UTF-32 file, with or without a byte-order mark, with LF line ends."""
     try:
+        if not path.is_file() and path.exists():
+            raise UserError(f"{path} is not an ordinary file. Name one that is.")
+        if path.stat().st_size > most:
+            raise UserError(f"{path} is larger than {most // MB} MB, the limit for such a file. Is it the right one?")
         data = path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
@@ -23,24 +31,42 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, most: int = MAX_TEXT_BYTES) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
             if fields.setdefault(key, value) != value:
-                raise UserError(f'{path}: "{key}" is given twice with different values. Keep one.')
+                raise UserError(f'{path}: "{key[:60]}" is given twice with different values. Keep one.')
         return fields
 
     def refuse(constant: str) -> None:
         raise UserError(f"{path}: {constant} is not valid JSON. Write a number, or null.")
 
     try:
-        return json.loads(read_text(path).rstrip("\x1a"), object_pairs_hook=unique, parse_constant=refuse)
+        return json.loads(read_text(path, most).rstrip("\x1a"), object_pairs_hook=unique, parse_constant=refuse)
     except json.JSONDecodeError as error:
         hint = r" Write each backslash of a Windows path as \\." if "escape" in error.msg else ""
         raise UserError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}).{hint}"
         ) from error
+    except (RecursionError, ValueError):
+        raise UserError(
+            f"{path} is nested too deep, or holds a number that is too long. Is it the right file?"
+        ) from None
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """All below `folder`, through links too, but for what editors and archivers leave behind."""
+
+    def unreadable(error: OSError) -> None:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    seen: set[Path] = set()
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        seen.add(Path(parent).resolve())
+        wanted = (name for name in folders if not name.startswith(_NOT_THE_USERS))
+        folders[:] = sorted(name for name in wanted if Path(parent, name).resolve() not in seen)
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith(_NOT_THE_USERS))
 
 
 def sync(path: Path) -> None:
@@ -55,9 +81,13 @@ def sync(path: Path) -> None:
 def write_atomic(path: Path, data: str | bytes, *, durable: bool = True) -> None:
     """Readers see the old content or the new. `durable` extends that from a killed process to a power cut."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data.encode() if isinstance(data, str) else data)
-    if durable:
-        sync(partial)
+    try:
+        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+        if durable:
+            sync(partial)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
     partial.replace(path)
 
 
@@ -81,4 +111,4 @@ def write_json(path: Path, value: object) -> None:
 def check_format(found: object, newest: int, path: Path) -> None:
     """Refuse a stored file that a later release wrote."""
     if not isinstance(found, int) or found > newest:
-        raise UserError(f"{path} has format {found!r}; this release reads up to {newest}. Upgrade waa_rl.")
+        raise UserError(f"{path} has format {found!r:.60}; this release reads up to {newest}. Upgrade waa_rl.")

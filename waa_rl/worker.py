@@ -5,7 +5,7 @@ from pathlib import Path
 
 from waa_rl import modes
 from waa_rl.config.parse import parse_config
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, explaining_disk
 from waa_rl.files import read_json
 from waa_rl.launch.bundle import SETTINGS
 from waa_rl.modes.checks import check
@@ -17,7 +17,7 @@ from waa_rl.tracking.stored_settings import resumes, with_stored
 def main() -> int:
     log_to_console()
     try:
-        with interruptible():
+        with interruptible(), explaining_disk():
             settings, run = read_json(Path(SETTINGS)), Path("run").absolute()
             values, given = settings["config"], settings.get("given")
             if given is not None and resumes(run, values):

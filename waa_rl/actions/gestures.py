@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from waa_rl.actions import types as a
+from waa_rl.limits import MAX_NOTCHES, MAX_TEXT
 
 _CLICKS: dict[tuple[str, int], type[a.Click | a.DoubleClick | a.TripleClick | a.RightClick | a.MiddleClick]] = {
     ("left", 1): a.Click,
@@ -35,7 +36,7 @@ def wheel(point: a.Point, right: float, down: float) -> list[a.Action]:
     """In notches, of which a part counts as one."""
     axes: tuple[tuple[float, a.Direction, a.Direction], ...] = (down, "down", "up"), (right, "right", "left")
     return [
-        a.Scroll(*point, forth if amount > 0 else back, min(max(round(abs(amount)), 1), a.MAX_NOTCHES))
+        a.Scroll(*point, forth if amount > 0 else back, min(max(round(abs(amount)), 1), MAX_NOTCHES))
         for amount, forth, back in axes
         if amount
     ]
@@ -62,7 +63,7 @@ def _shortened(parts: list[a.Action]) -> list[a.Action] | None:
             return [*rest, last]
         case [*rest, a.MouseDown(x, y), a.MouseUp(end_x, end_y)]:
             return [*rest, a.Click(x, y) if (x, y) == (end_x, end_y) else a.Drag(x, y, end_x, end_y)]
-        case [*rest, a.Type(first), a.Type(second)] if len(first + second) <= a.MAX_TEXT:
+        case [*rest, a.Type(first), a.Type(second)] if len(first + second) <= MAX_TEXT:
             return [*rest, a.Type(first + second)]
         case [*rest, a.KeyDown(down), a.KeyUp(up)] if down == up:
             return [*rest, a.Key(down)]

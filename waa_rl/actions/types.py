@@ -6,17 +6,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
 from waa_rl.actions.keys import KEY_NAMES, key_name
+from waa_rl.limits import MAX_CHORD, MAX_NOTCHES, MAX_SEQUENCE, MAX_TEXT, MAX_WAIT
 
 Point = tuple[int, int]
 Size = tuple[int, int]
 Direction = Literal["up", "down", "left", "right"]
 
 DEFAULT_NOTCHES = 3
-MAX_NOTCHES = 100
-MAX_TEXT = 4000
-MAX_CHORD = 128
-MAX_WAIT = 60  # seconds, in one turn
-MAX_SEQUENCE = 256
 
 
 class InvalidAction(ValueError):

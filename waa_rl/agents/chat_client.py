@@ -19,6 +19,7 @@ from waa_rl.envs.addresses import is_loopback
 from waa_rl.envs.pool import AGENT_FAULT
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError, suggest
+from waa_rl.limits import MAX_CHAT_REPLY, MB
 
 log = logging.getLogger(__name__)
 
@@ -78,9 +79,9 @@ class ChatClient:
 
     async def models(self) -> list[str]:
         """Empty if the server does not list them."""
-        with suppress(httpx.HTTPError, TimeoutError, ValueError, LookupError, TypeError):
+        with suppress(httpx.HTTPError, _Failed, TimeoutError, ValueError, LookupError, TypeError):
             async with asyncio.timeout(min(10, self.server.request_timeout)):
-                return [str(model["id"]) for model in (await self._http.get("models")).json()["data"]]
+                return [str(model["id"]) for model in (await self._request("GET", "models")).json()["data"]]
         return []
 
     async def complete(self, fields: Fields, optional: Fields) -> Completion:
@@ -159,12 +160,24 @@ class ChatClient:
                 await asyncio.sleep(wait)
             try:
                 async with asyncio.timeout(seconds):
-                    return await self._http.post("chat/completions", json=body)
+                    return await self._request("POST", "chat/completions", body)
             except TimeoutError:
                 fix = "for a slow server, raise policy.request_timeout or lower policy.max_requests"
                 raise _Failed(f"no reply came within {seconds:g} s ({fix})") from None
             except httpx.HTTPError as error:
                 raise _Failed(self.server.quote(f"{type(error).__name__}, {error}")) from None
+
+    async def _request(self, method: str, route: str, body: Fields | None = None) -> httpx.Response:
+        content = bytearray()
+        async with self._http.stream(method, route, json=body) as response:
+            async for part in response.aiter_bytes():
+                content += part
+                if len(content) > MAX_CHAT_REPLY:
+                    raise _Failed(f"the reply is larger than {MAX_CHAT_REPLY // MB} MB")
+        response.headers.pop("content-encoding", None)  # it has been undone
+        return httpx.Response(
+            response.status_code, headers=response.headers, content=bytes(content), request=response.request
+        )
 
     def _completion(self, response: httpx.Response) -> Completion:
         try:

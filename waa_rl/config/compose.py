@@ -5,6 +5,7 @@ import re
 from typing import Any, get_type_hints
 
 import yaml
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
@@ -14,8 +15,10 @@ from waa_rl.config import resolvers
 from waa_rl.config.parse import PLUGGABLE, escaped, explain_unknown_key, shipped_classes
 from waa_rl.config.schema import Config
 from waa_rl.config.shipped import ROOT
-from waa_rl.errors import UserError, suggest
+from waa_rl.config.source import CheckedSource
+from waa_rl.errors import suggest
 from waa_rl.settings import key_of
+from waa_rl.yaml_files import checked_text
 
 
 def _defaults(cls: type) -> dict[str, Any]:
@@ -40,14 +43,12 @@ def register() -> None:
     for (_, name), cls in shipped_classes().items():
         store.store(f"{name}_defaults", _defaults(cls))
     Plugins.instance()  # which stores the plugins' own configs
+    SourcesRegistry.instance().types[CheckedSource.scheme()] = CheckedSource
     for name, ours in yaml.safe_load((ROOT / "conf" / "launchers.yaml").read_text()).items():
         store.store(name, OmegaConf.merge(store.load(f"hydra/launcher/{name}.yaml").node, ours), "hydra/launcher")
     # Stored, not searched for: with ROOT on the search path, --help would crawl the whole checkout.
     for path in sorted((ROOT / "experiments").glob("*.yaml")):
-        try:
-            store.store(path.stem, OmegaConf.load(path), group="experiments", package="_global_")
-        except yaml.YAMLError as error:
-            raise UserError(f"{path} is not valid YAML: {error}") from error
+        store.store(path.stem, OmegaConf.create(checked_text(path)), group="experiments", package="_global_")
 
 
 def help_text() -> str:
@@ -80,7 +81,7 @@ def explain(error: Exception) -> str:
         return f"{missing[1]}={missing[2]}: there is no such option.{hint} Choose from {', '.join(options)}."
     if override := getattr(error, "override", None):
         return (
-            f"{override}: cannot be read as key=value. Write lists as key=[a,b], and quote a value that holds "
+            f"{override[:200]}: cannot be read as key=value. Write lists as key=[a,b], and quote a value that holds "
             """spaces, commas, brackets or = twice: "key='my value'"."""
         )
     return f"{text} ({error.__cause__})" if error.__cause__ else text

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,9 +16,12 @@ from waa_rl.config.schema import Config, PolicyConfig
 from waa_rl.config.shipped import presets
 from waa_rl.envs import Env
 from waa_rl.errors import UserError, suggest
+from waa_rl.limits import MAX_SETTING, MAX_SETTING_TEXT
 from waa_rl.settings import OPERATIONAL, key_of
 
 T = TypeVar("T")
+
+_LONGEST_SHOWN = 200
 
 PLUGGABLE: dict[str, type] = {"env": Env, "algo": Algorithm}
 """The groups whose YAML file names their dataclass in `_target_`."""
@@ -50,6 +54,7 @@ def shipped_classes() -> dict[tuple[str, str], type]:
 
 def parse_config(values: Mapping[str, Any]) -> Config:
     given = dict(values)
+    _check_limits(values)
     for group, base in PLUGGABLE.items():
         if not isinstance(given.get(group), dict) or "_target_" not in given[group]:
             raise UserError(f"{group} has no _target_. Choose an option with {group}=NAME; --help lists them.")
@@ -57,6 +62,22 @@ def parse_config(values: Mapping[str, Any]) -> Config:
         cls: type = import_class(f"{group}._target_", fields.pop("_target_"), base)
         given[group] = _validated(cls, fields, (group,))
     return _validated(Config, given, ())
+
+
+def _check_limits(values: Mapping[str, Any]) -> None:
+    for group, settings in values.items():
+        for name, value in settings.items() if isinstance(settings, dict) else ():
+            if isinstance(value, str) and len(value) > MAX_SETTING_TEXT:
+                raise UserError(f"{group}.{name} has over {MAX_SETTING_TEXT:,} characters. Shorten it.")
+            with suppress(KeyError, TypeError, ValueError):  # it has no limit, or is no number, which is said later
+                most = MAX_SETTING[f"{group}.{name}"]
+                if (value if isinstance(value, int) else float(value)) > most:
+                    raise UserError(f"{group}.{name}={_short(value)}: the limit is {most:,}. Lower it.")
+
+
+def _short(value: object) -> str:
+    text = "null" if value is None else str(value)
+    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
 
 
 def parse_policy(values: Mapping[str, Any]) -> PolicyConfig:
@@ -77,8 +98,10 @@ def _validated(cls: type[T], values: Mapping[str, Any], prefix: tuple[str, ...])
         if error["type"] == "missing":
             raise UserError(f"{key} is missing. Give it a value.") from None
         problem = error["msg"].replace("Input should", "it must").split(", unable to")[0]
-        fix = f" Write {key}=[{value}]." if error["type"] == "list_type" and isinstance(value, str) else ""
-        raise UserError(f"{key}={'null' if value is None else value}: {problem}.{fix}") from None
+        fix = f" Write {key}=[{_short(value)}]." if error["type"] == "list_type" and isinstance(value, str) else ""
+        if error["type"] == "literal_error":
+            fix = suggest(str(value), re.findall(r"'(.*?)'", error["ctx"]["expected"]))
+        raise UserError(f"{key}={_short(value)}: {problem}.{fix}") from None
 
 
 def keys_of(cls: type, prefix: str = "") -> Iterator[str]:
@@ -91,6 +114,7 @@ def keys_of(cls: type, prefix: str = "") -> Iterator[str]:
 
 
 def explain_unknown_key(key: str, value: object) -> str:
+    key, value = _short(key), _short(value)
     owners: dict[str, list[str]] = {}
     for (group, option), cls in shipped_classes().items():
         for own in keys_of(cls, f"{group}."):

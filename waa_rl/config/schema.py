@@ -11,6 +11,7 @@ from waa_rl.algo import Algorithm
 from waa_rl.envs import Env
 from waa_rl.errors import UserError
 from waa_rl.files import read_text
+from waa_rl.limits import MAX_SETTING_TEXT, MAX_YAML_BYTES
 from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings, Share
 
 TINY = "tiny"
@@ -143,7 +144,9 @@ class PolicyConfig(Settings):
 
 def _system_prompt_in(file: str) -> str:
     try:
-        if text := read_text(Path(file).expanduser()).strip():
+        if text := read_text(Path(file).expanduser(), MAX_YAML_BYTES).strip():
+            if len(text) > MAX_SETTING_TEXT:
+                raise UserError(f"It has over {MAX_SETTING_TEXT:,} characters.")
             return text
     except UserError as error:
         raise UserError(f"policy.system_prompt_file={file}: {error} Name a text file, or leave it out.") from error

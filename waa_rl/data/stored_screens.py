@@ -9,8 +9,9 @@ from pathlib import Path
 from PIL import Image
 
 from waa_rl.actions.types import Size
-from waa_rl.episode import Observation, digest_of
+from waa_rl.episode import Observation, digest_of, within_limit
 from waa_rl.errors import UserError
+from waa_rl.limits import MAX_IMAGE_PIXELS
 
 
 class Unreadable(UserError):
@@ -30,10 +31,11 @@ class StoredScreen(Observation):
     def _opened(self) -> Iterator[Image.Image]:
         try:
             with self._open() as image:
-                yield image
+                yield within_limit(image)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            cause = getattr(error, "strerror", None) or "it is damaged"
-            raise Unreadable(f"{self.path} cannot be read as an image ({cause}).") from error
+            large = isinstance(error, Image.DecompressionBombError)
+            cause = f"it has over {MAX_IMAGE_PIXELS:,} pixels" if large else getattr(error, "strerror", None)
+            raise Unreadable(f"{self.path} cannot be read as an image ({cause or 'it is damaged'}).") from error
 
     def verify(self) -> None:
         """Raises Unreadable. A PNG's checksums tell without decoding it."""

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import traceback
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -46,6 +47,18 @@ class Sweep(Callback):
                 say(f"The jobs' output goes to {Path(config.hydra.sweep.dir) / '.submitit'}")
         logging.getLogger("submitit").setLevel(logging.ERROR)
         Sweep.folder = Path(config.hydra.sweep.dir).absolute()
+
+
+def wait_for_the_rest(error: BaseException) -> None:
+    """The launcher raises at the first job that was killed. Only its frame still knows the others."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals["__name__"].startswith("hydra_plugins.hydra_submitit_launcher"):
+            running = [job for job in frame.f_locals.get("jobs", ()) if not job.done()]
+            if running:
+                say(f"A job was killed. Waiting for the {len(running)} that still run.")
+            with suppress(KeyboardInterrupt):
+                for job in running:
+                    job.wait()
 
 
 def _jobs(master: DictConfig) -> list[Config]:

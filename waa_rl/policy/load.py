@@ -97,8 +97,9 @@ def _base(
             **_quantisation(settings, dtype),
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
+        place = f" in {source}" if settings.model == TINY else ""
         raise UserError(
-            f"policy.model={settings.model} cannot be loaded: {str(error).strip().splitlines()[0][:400]}\n"
+            f"policy.model={settings.model}{place} cannot be loaded: {str(error).strip().splitlines()[0][:400]}\n"
             "It must be an image-text model with safetensors weights, in a folder or reachable on the hub."
         ) from error
     unexpected = () if begun else found["unexpected_keys"]

@@ -57,7 +57,11 @@ def sealed_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[Path]:
     for left in (partial, replaced):
         shutil.rmtree(left, ignore_errors=True)
     partial.mkdir(parents=True)
-    yield partial
+    try:
+        yield partial
+    except Exception:  # perhaps a full disk, where the summary still needs room
+        shutil.rmtree(partial, ignore_errors=True)
+        raise
     (partial / "README.md").unlink(missing_ok=True)  # peft's empty model card
     for path in partial.iterdir():
         sync(path)

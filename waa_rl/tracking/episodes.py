@@ -159,7 +159,7 @@ class EpisodeStore:
             else:
                 self._count(path, list(records_of(path)))
         for path in list((folder / "screens").iterdir()):
-            if path.stem not in self._uses:
+            if path.stem not in self._uses and max_bytes < math.inf:  # a collection's lost record may be restored
                 path.unlink()
 
     def record(

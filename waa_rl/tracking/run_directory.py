@@ -3,7 +3,7 @@
 import fcntl
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import yaml
 
 from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, warn_once
 from waa_rl.files import check_format, read_json, read_text, write_atomic
 
 FORMAT = 1
@@ -33,9 +33,17 @@ def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def read_config(run: Path) -> dict[str, Any]:
-    stored: dict[str, Any] = yaml.safe_load(read_text(run / "config.yaml"))
-    check_format(stored.get("format"), FORMAT, run / "config.yaml")
-    return stored
+    path, stored = run / "config.yaml", None
+    with suppress(yaml.YAMLError, RecursionError):
+        stored = yaml.safe_load(read_text(path)) if path.exists() else None
+    if isinstance(stored, dict) and "format" in stored:
+        check_format(stored["format"], FORMAT, path)
+        if isinstance(stored.get("wandb"), dict):  # which comes last, so the file is not cut short
+            return stored
+    raise UserError(
+        f"{path} is missing or damaged, so the run's settings are not known. Restore it. To build on the weights "
+        f"instead, use another hydra.run.dir and policy.lora_checkpoint={run}"
+    )
 
 
 def write_config(run: Path, config: Config) -> None:
@@ -44,17 +52,21 @@ def write_config(run: Path, config: Config) -> None:
 
 
 def read_summary(run: Path) -> dict[str, Any]:
-    return read_json(run / "summary.json") if (run / "summary.json").exists() else {}
+    """Empty if it is missing or damaged, as a run that resumes writes it anew."""
+    if (path := run / "summary.json").exists():
+        try:
+            return dict(read_json(path))
+        except (UserError, TypeError, ValueError):
+            warn_once(f"{path} is damaged. Running the run's command again rewrites it.")
+    return {}
 
 
 def read_metrics(run: Path) -> list[Metrics]:
-    """The rows up to the first that a crash has torn."""
+    """Without any row that a crash has torn."""
     path, rows = run / "metrics.jsonl", []
     for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
+        with suppress(ValueError):
             rows.append(json.loads(line))
-        except ValueError:
-            break
     return rows
 
 

@@ -173,7 +173,7 @@ def _start(config: Config, folder: Path, mode: str) -> Any:
     import wandb
 
     id_file = folder / "wandb_id"
-    if not id_file.exists():
+    if not (id_file.exists() and id_file.read_text()):
         write_atomic(id_file, secrets.token_hex(6))
     run = wandb.init(
         project=config.wandb.project,

@@ -9,6 +9,7 @@ from waa_rl.actions.dialects import tool_calls, values
 from waa_rl.actions.dialects.base import Dialect, Frame, only
 from waa_rl.actions.dialects.tool_calls import Arguments
 from waa_rl.actions.keys import KEY_NAMES, MODIFIERS, key_name
+from waa_rl.limits import MAX_WAIT
 
 _AT_POINT = {
     "left_click": a.Click,
@@ -123,7 +124,7 @@ class QwenToolCall(Dialect):
                     text += "\n"
                 return a.joined([*clearing, a.Type(text)] if text else clearing)
             case "wait", _:
-                return a.Wait(min(values.number(arguments.get("time", self.wait_seconds)), a.MAX_WAIT))
+                return a.Wait(min(values.number(arguments.get("time", self.wait_seconds)), MAX_WAIT))
             case "answer", _:
                 return a.Done(values.text(arguments.get("text", "")))
             case "terminate", _ if (status := str(arguments.get("status", "success")).lower()) in _STATUSES:

@@ -9,6 +9,7 @@ from waa_rl.actions import types as a
 from waa_rl.actions.dialects import values
 from waa_rl.actions.dialects.base import Dialect, Frame
 from waa_rl.actions.dialects.python_syntax import expression, literal
+from waa_rl.limits import MAX_SEQUENCE
 
 _AT_POINT = {
     "Click": a.Click,
@@ -97,8 +98,8 @@ class UiVenus(Dialect):
                 return [cast(a.Action, _AT_POINT[name](*point("box")))]
             case _, {"keys": _} if name in _OF_KEYS:
                 repeat = arguments.pop("repeat", 1) if name == "Hotkey" else 1
-                if type(repeat) is not int or not 1 <= repeat <= a.MAX_SEQUENCE:
-                    raise a.InvalidAction(f"repeat must be a whole number from 1 to {a.MAX_SEQUENCE}")
+                if type(repeat) is not int or not 1 <= repeat <= MAX_SEQUENCE:
+                    raise a.InvalidAction(f"repeat must be a whole number from 1 to {MAX_SEQUENCE}")
                 return [cast(a.Action, _OF_KEYS[name](values.keys(arguments.pop("keys"))))] * repeat
             case "Drag", {"end": _}:
                 return [a.Drag(*point("start"), *point("end"))]

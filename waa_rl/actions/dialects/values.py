@@ -5,6 +5,7 @@ import re
 
 from waa_rl.actions import types as a
 from waa_rl.actions.keys import split_chord
+from waa_rl.limits import MAX_NOTCHES
 
 UNITS_PER_NOTCH = 120
 _FEWEST_UNITS = 100  # a smaller amount would be less than a notch, so it counts notches
@@ -62,7 +63,7 @@ def scroll(point: a.Point, value: object, *, horizontal: bool) -> a.Scroll:
         raise a.InvalidAction("a scroll of 0 has no direction")
     notches = round(abs(signed) if abs(signed) < _FEWEST_UNITS else abs(signed) / UNITS_PER_NOTCH)
     directions: tuple[a.Direction, ...] = ("left", "right") if horizontal else ("down", "up")
-    return a.Scroll(*point, directions[signed > 0], min(max(notches, 1), a.MAX_NOTCHES))
+    return a.Scroll(*point, directions[signed > 0], min(max(notches, 1), MAX_NOTCHES))
 
 
 def amount(action: a.Scroll, units_per_notch: int) -> int:

@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from waa_rl.actions import types as a
+from waa_rl.limits import MAX_NOTCHES, MAX_TEXT
 
 _HOLD_SECONDS: dict[type[a.Action], float] = {a.Type: 0.7, a.Click: 0.4, a.DoubleClick: 0.3, a.Scroll: 0.4}
 """How long an action waits for more of itself."""
@@ -23,7 +24,7 @@ def notes(first: str, second: str) -> str:
 
 
 def longer_text(first: a.Action | None, second: a.Action | None) -> a.Type | None:
-    if isinstance(first, a.Type) and isinstance(second, a.Type) and len(first.text + second.text) <= a.MAX_TEXT:
+    if isinstance(first, a.Type) and isinstance(second, a.Type) and len(first.text + second.text) <= MAX_TEXT:
         return a.Type(first.text + second.text)
     return None
 
@@ -59,5 +60,5 @@ def _merged(last: a.Action, new: Input) -> list[a.Action] | None:
         case a.DoubleClick(x, y), a.Click() if new.repeats:
             return [a.TripleClick(x, y)]
         case a.Scroll() as before, a.Scroll() as more if before.direction == more.direction:
-            return [replace(before, notches=min(before.notches + more.notches, a.MAX_NOTCHES))]
+            return [replace(before, notches=min(before.notches + more.notches, MAX_NOTCHES))]
     return [typed] if (typed := longer_text(last, new.action)) else None

@@ -10,6 +10,7 @@ from waa_rl.actions import types as a
 from waa_rl.actions.dialects import Frame, values
 from waa_rl.agents.teachers import base
 from waa_rl.agents.teachers.base import Answer, Exchange, Item, Teacher
+from waa_rl.limits import MAX_NOTCHES, MAX_SEQUENCE, MAX_WAIT
 
 # A student sees neither a zoomed picture nor a reported position, so it could not learn from what they showed.
 _UNSEEN = "zoom", "cursor_position"
@@ -81,7 +82,7 @@ class Claude(Teacher):
             case "left_click_drag":
                 return holding(a.Drag(*point("start_coordinate"), *point()))
             case "scroll":
-                notches = min(round(values.number(arguments.get("scroll_amount"))), a.MAX_NOTCHES)
+                notches = min(round(values.number(arguments.get("scroll_amount"))), MAX_NOTCHES)
                 place = point() if arguments.get("coordinate") else frame.under_wheel()
                 return holding(a.Scroll(*place, arguments.get("scroll_direction", ""), notches))
             case "mouse_move":
@@ -93,7 +94,7 @@ class Claude(Teacher):
             case "type":
                 return [a.Type(values.text(arguments.get("text")))]
             case "key":
-                return [a.Key(keys())] * min(int(values.number(arguments.get("repeat") or 1)), a.MAX_SEQUENCE + 1)
+                return [a.Key(keys())] * min(int(values.number(arguments.get("repeat") or 1)), MAX_SEQUENCE + 1)
             case "hold_key":
                 return holding(_wait(arguments))
             case "wait":
@@ -104,7 +105,7 @@ class Claude(Teacher):
 
 
 def _wait(arguments: Mapping[str, Any]) -> a.Wait:
-    return a.Wait(min(values.number(arguments.get("duration")), a.MAX_WAIT))
+    return a.Wait(min(values.number(arguments.get("duration")), MAX_WAIT))
 
 
 def _image(url: str) -> Item:

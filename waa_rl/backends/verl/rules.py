@@ -11,6 +11,7 @@ from waa_rl.config import memory
 from waa_rl.config.schema import BackendConfig, Config, CurriculumConfig, HardwareConfig
 from waa_rl.errors import UserError
 from waa_rl.files import read_json
+from waa_rl.limits import MAX_VERL_GROUPS
 from waa_rl.tracking.checkpoint_files import find_model
 
 MOST_RANK = 512
@@ -134,6 +135,8 @@ def check_settings(config: Config, profile: HardwareConfig | None) -> None:
                 f"Set it to {'null' if default is None else default}, {standalone}."
             )
     world, tasks, size = memory.ranks(config) * backend.nodes, config.trainer.tasks_per_step, config.algo.group_size
+    if config.trainer.steps * tasks > MAX_VERL_GROUPS:
+        raise UserError(f"trainer.steps x trainer.tasks_per_step is over {MAX_VERL_GROUPS:,}, verl's limit. Lower one.")
     if tasks * size % world:
         larger = next(n for n in range(size, size + world) if tasks * n % world == 0)
         raise UserError(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,12 +11,15 @@ from waa_rl.data.formats.base import Instructions, Recording, first_row
 
 log = logging.getLogger(__name__)
 
+_YAML = {".yaml", ".yml"}
 KNOWN = "run, demo.yaml, WAA or OSWorld result, AgentNet or PC Tracker file, OpenAdapt capture or cua-lite trajectory"
 
 
 def recordings(source: Path, instructions: Instructions, seen: set[Path]) -> Iterator[Recording]:
     """In the order of their names. What is in `seen` has come from another source, or through a link."""
     if not source.is_dir():
+        if source.suffix.casefold() in _YAML and _first_time(source, seen):
+            yield demo_folders.recording(source)
         yield from _in_file(source, instructions, seen)
         return
     for place, folders, files in os.walk(source, followlinks=True):
@@ -40,7 +44,12 @@ def _first_time(path: Path, seen: set[Path]) -> bool:
 def _in_file(path: Path, instructions: Instructions, seen: set[Path]) -> Iterator[Recording]:
     name = path.name.casefold()
     known = name in (*demo_folders.NAMES, openadapt.NAME, cua_lite.NAME) or name.endswith(".jsonl")
-    if not known or name.startswith(".") or not _first_time(path, seen):
+    like_a_demo = set(path.with_name(name).suffixes) & _YAML or re.fullmatch(r"demo\b.*\.(json|txt)", name)
+    if not (known or like_a_demo) or name.startswith((".", "~$")) or not _first_time(path, seen):
+        return
+    if not known:
+        if name != "config.yaml":  # which our runs and other tools' both keep
+            log.warning("%s is not read. If it is a demonstration, name it demo.yaml, in a folder of its own.", path)
         return
     if name in demo_folders.NAMES:
         yield demo_folders.recording(path)

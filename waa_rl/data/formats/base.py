@@ -1,13 +1,16 @@
 """What the readers of all formats share."""
 
 import json
+import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, BinaryIO
 
 from waa_rl.actions import types as a
 from waa_rl.actions.dialects import Frame
@@ -15,6 +18,7 @@ from waa_rl.data.stored_screens import StoredScreen, Unreadable
 from waa_rl.episode import Episode, Task, Turn
 from waa_rl.errors import UserError
 from waa_rl.files import read_text
+from waa_rl.limits import MAX_LINE_BYTES, MB
 
 Instructions = Callable[[str], str | None]
 """A task's instruction by its id, for formats that keep none."""
@@ -106,10 +110,17 @@ def rows_of(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
 
 
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    while line := file.readline(MAX_LINE_BYTES + 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise UserError(f"{file.name} has a line of over {MAX_LINE_BYTES // MB} MB. Is it the right file?")
+        yield line
+
+
 def first_row(path: Path) -> dict[str, Any]:
     """Empty unless the file begins with a JSON object on one line."""
-    with suppress(ValueError, OSError), path.open("rb") as file:
-        if isinstance(row := json.loads(next(filter(bytes.strip, file), b"")), dict):
+    with suppress(ValueError, OSError, RecursionError), path.open("rb") as file:
+        if isinstance(row := json.loads(next(filter(bytes.strip, _lines(file)), b"")), dict):
             return row
     return {}
 
@@ -118,7 +129,7 @@ def line_starts(path: Path) -> Iterator[tuple[int, int]]:
     """The number and the offset of each line that is not blank."""
     offset = 0
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(_lines(file), 1):
             if line.strip():
                 yield number, offset
             offset += len(line)
@@ -134,8 +145,36 @@ def line_at(path: Path, offset: int) -> bytes:
 
 
 def named_in(folder: Path, name: object) -> Path:
-    """A file that a recording names, perhaps in the manner of Windows."""
-    return folder / str(name).replace("\\", "/")
+    """A file that a recording names, perhaps as Windows would: in another case, or by its place on that disk."""
+    written = str(name).replace("\\", "/")
+    with suppress(OSError, ValueError):
+        if not (folder / written).exists():
+            parts = written.casefold().split("/")
+            for start in range(1, len(parts)) if re.match(r"[A-Za-z]:/", written) else [0]:
+                if found := _in_any_case(folder, parts[start:]):
+                    return found
+    return folder / written
+
+
+def _in_any_case(place: Path, parts: list[str]) -> Path | None:
+    for part in parts:
+        alike = _names(place).get(part, []) if part not in ("", ".", "..") else [part]
+        if len(alike) != 1:
+            return None
+        place /= alike[0]
+    return place
+
+
+def _names(folder: Path) -> dict[str, list[str]]:
+    return _listing(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+
+
+@lru_cache(16)  # a data set has a million images in one folder
+def _listing(folder: Path, _version: int) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for entry in os.scandir(folder):
+        names.setdefault(entry.name.casefold(), []).append(entry.name)
+    return names
 
 
 def extra(module: str, path: Path) -> ModuleType:

@@ -21,6 +21,7 @@ from waa_rl.data.formats.base import (
     tolerating_damage,
 )
 from waa_rl.data.stored_screens import StoredScreen
+from waa_rl.limits import MAX_NOTCHES
 
 NAME = "trajectory.parquet"
 _OF_KEYS: dict[str, type[a.Key | a.KeyDown | a.KeyUp]] = {"key": a.Key, "key_down": a.KeyDown, "key_up": a.KeyUp}
@@ -99,7 +100,7 @@ def _actions(item: dict[str, Any], frame: Frame) -> list[a.Action]:
             gestures.left_only(button)
             return [(a.MouseDown if name == "mouse_down" else a.MouseUp)(*point())]
         case "scroll":
-            notches = min(round(values.number(item["amount"])), a.MAX_NOTCHES)
+            notches = min(round(values.number(item["amount"])), MAX_NOTCHES)
             return [a.Scroll(*(point() if item.get("coordinate") else frame.under_wheel()), item["direction"], notches)]
         case "type":
             return [a.Type(values.text(item["text"]))]

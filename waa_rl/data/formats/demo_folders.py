@@ -1,61 +1,102 @@
 """A `demo.yaml` and its screenshots. A user wrote it, so a mistake in it is an error, and is not left out."""
 
+import re
+from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from waa_rl.actions.dialects import DIALECTS, Frame
-from waa_rl.actions.types import InvalidAction, from_record, points_of
+from waa_rl.actions.keys import split_chord
+from waa_rl.actions.types import Action, InvalidAction, Size, from_record, points_of
 from waa_rl.data.formats.base import Read, Recording, named_in
 from waa_rl.data.stored_screens import StoredScreen
 from waa_rl.episode import Episode, Task, Turn
-from waa_rl.errors import UserError
-from waa_rl.files import check_format, read_text
+from waa_rl.errors import UserError, brief, suggest, warn_once
+from waa_rl.files import check_format
+from waa_rl.limits import MAX_TASK_INSTRUCTION
+from waa_rl.yaml_files import is_undoubled_path, read_yaml
 
 FORMAT = "demo.yaml"
 NAMES = "demo.yaml", "demo.yml"
 _VERSION = 1
+_TEXT = "instruction", "screenshot", "reasoning", "text", "answer", "keys", "key"
+_QUOTED = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""", re.DOTALL)
 
 
 def recording(path: Path) -> Recording:
     return Recording(FORMAT, _read, path)
 
 
+def _fields(written: Any, known: Collection[str] | None, place: str) -> dict[str, Any]:
+    """With its keys in lower case. Empty if it is no mapping."""
+    found: dict[str, Any] = {}
+    for key, value in written.items() if isinstance(written, dict) else ():
+        if (name := str(key).casefold()) in found:
+            raise UserError(f"{place}: {brief(name)} is given twice. Keep one, or add the dash that begins a new step.")
+        if known is not None and name not in known:
+            if name in ("screenshot", "action"):
+                raise UserError(f"{place}: `{name}` stands outside `steps`. Indent it like the steps before it.")
+            warn_once(f"{place}: {brief(str(key))} is no key here, so it is not taught.{suggest(name, known)}")
+        found[name] = value
+    return found
+
+
 def _read(path: Path) -> Read:
     """Nothing scored it, so it is taken on trust, and marked as counting in no rate."""
-    try:
-        demo = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else str(path)
-        raise UserError(
-            f"{where}: not valid YAML. Put text that holds a colon or a backslash in single quotes."
-        ) from error
-    match demo:
+    match demo := _fields(read_yaml(path, _TEXT), ("format", "instruction", "steps"), str(path)):
         case {"instruction": str(instruction), "steps": [_, *_] as listed} if instruction.strip():
             check_format(demo.get("format", _VERSION), _VERSION, path)
+            if len(instruction) > MAX_TASK_INSTRUCTION:
+                raise UserError(f"{path}: the instruction has over {MAX_TASK_INSTRUCTION:,} characters. Shorten it.")
             turns = tuple(_turn(step, path, number) for step, number in zip(listed, count(1)))
             return Read(Episode(Task(path.parent.name, instruction), turns, 1.0, "done", replayed=True))
         case _:
             raise UserError(f"{path} needs an `instruction` and a list of `steps`. See docs/supervised.md.")
 
 
-def _turn(step: Any, path: Path, number: int) -> Turn:
-    if not (isinstance(step, dict) and step.get("screenshot") and isinstance(step.get("action"), str | dict)):
-        raise UserError(f"{path}, step {number}: it needs a `screenshot` and an `action`. See docs/supervised.md.")
-    screen, written = StoredScreen(named_in(path.parent, step["screenshot"])), step["action"]
+def _turn(written: Any, path: Path, number: int) -> Turn:
+    place = f"{path}, step {number}"
+    step = _fields(written, ("screenshot", "action", "reasoning"), place)
+    if not (step.get("screenshot") and isinstance(step.get("action"), str | dict)):
+        raise UserError(f"{place}: it needs a `screenshot` and an `action`. See docs/supervised.md.")
+    screen = StoredScreen(named_in(path.parent, step["screenshot"]))
     size = screen.size
     try:
-        action = (
-            from_record(written) if isinstance(written, dict) else DIALECTS["calls"].parse(written, Frame(size, size))
-        )
+        action = _call(step["action"], size) if isinstance(step["action"], str) else _mapping(step["action"], place)
         if any(x >= size[0] or y >= size[1] for x, y in points_of(action)):
             raise InvalidAction(f"it lies outside the {size[0]}x{size[1]} screenshot")
     except InvalidAction as error:
         raise UserError(
-            f"{path}, step {number}: {written!r} is no action: {error}. Write pixels as "
-            "{type: click, x: 812, y: 440}, or fractions of the screen as CLICK(x=0.42, y=0.41)."
+            f"{place}: {brief(str(step['action']))} is no action: {error}. Write pixels as "
+            "{type: click, x: 812, y: 440}, fractions of the screen as CLICK(x=0.42, y=0.41), and text that holds "
+            r"a backslash or a # as {type: type, text: 'C:\temp'}."
         ) from error
     return Turn.scripted(screen, action, "demonstration", str(step.get("reasoning") or ""))
+
+
+def _call(written: str, size: Size) -> Action:
+    for text in (double or single for double, single in _QUOTED.findall(written)):
+        escapes = set(re.findall(r"\\(.)", text.removesuffix("\\n"), re.DOTALL))
+        changed, kept = escapes & set("nt\\"), escapes - set("nt\\\"'u")
+        if changed and (is_undoubled_path(text) or (kept and "\\" in changed)):
+            raise InvalidAction("the backslashes of its path could mean two things")
+    return DIALECTS["calls"].parse(written, Frame(size, size))
+
+
+def _mapping(written: Any, place: str) -> Action:
+    return from_record(_record(written, place))
+
+
+def _record(written: Any, place: str) -> dict[str, Any]:
+    record = _fields(written, None, place)
+    for name in record.keys() & {"type", "direction"}:
+        record[name] = re.sub("[ -]", "_", str(record[name]).strip().casefold())
+    if "key" in record and "keys" not in record:
+        record["keys"] = record.pop("key")
+    if isinstance(keys := record.get("keys"), str | list):
+        chords = [keys] if isinstance(keys, str) else map(str, keys)
+        record["keys"] = [key for chord in chords for key in (split_chord(chord) if chord.strip() else [chord])]
+    if isinstance(record.get("actions"), list):
+        record["actions"] = [_record(part, place) for part in record["actions"]]
+    return record

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from waa_rl.actions import gestures
 from waa_rl.actions import types as a
 from waa_rl.actions.keys import MODIFIERS, key_name
+from waa_rl.limits import MAX_TEXT
 
 _PAUSE = 1.0  # seconds, after which more turning of the wheel is a new decision
 
@@ -83,7 +84,7 @@ class Merger:
     def _key(self, key: str, character: str | None, moment: float) -> None:
         last = self._last()
         if character and character.isprintable() and set(self._held) <= {"shift"}:
-            if isinstance(last, a.Type) and len(last.text + character) <= a.MAX_TEXT:
+            if isinstance(last, a.Type) and len(last.text + character) <= MAX_TEXT:
                 self._extend(a.Type(last.text + character))
             else:
                 self.gestures.append(Gesture(moment, a.Type(character)))

@@ -10,6 +10,7 @@ from waa_rl.actions import types as a
 from waa_rl.actions.dialects import Frame, values
 from waa_rl.actions.dialects.python_syntax import literal
 from waa_rl.actions.dialects.spaces import Space
+from waa_rl.limits import MAX_WAIT
 
 _WORDS: dict[str, a.Action] = {"WAIT": a.Wait(), "DONE": a.Done(), "FAIL": a.Fail()}
 _CLICKS = {
@@ -108,7 +109,7 @@ class PyAutoGui:
                 return [(a.KeyDown if name == "keyDown" else a.KeyUp)((values.text(named.get("key")),))]
             case "terminate":
                 return [a.Done() if named.get("status") == "success" else a.Fail()]
-        return [a.Wait(min(values.number(named.get("seconds", 1)), a.MAX_WAIT))]
+        return [a.Wait(min(values.number(named.get("seconds", 1)), MAX_WAIT))]
 
 
 def _pressed(key: str) -> a.Action:

@@ -9,6 +9,7 @@ from waa_rl.actions import types as a
 from waa_rl.actions.keys import KEY_NAMES
 from waa_rl.envs.sim.env import Screen
 from waa_rl.envs.waa.commands import KEYBOARD, WHEEL_UNITS_PER_NOTCH, await_clipboard
+from waa_rl.limits import MAX_NOTCHES
 
 _MODULES = ("pyautogui", "pyperclip", "time")
 _FAIL_SAFE = "PyAutoGUI fail-safe triggered from mouse moving to a corner of the screen."
@@ -106,7 +107,7 @@ class Interpreter:
             self.screen.apply(kind((key,)))
 
     def _scroll(self, clicks: float, *_: object, **__: object) -> None:
-        if notches := min(int(abs(clicks)) // WHEEL_UNITS_PER_NOTCH, a.MAX_NOTCHES):
+        if notches := min(int(abs(clicks)) // WHEEL_UNITS_PER_NOTCH, MAX_NOTCHES):
             self.screen.apply(a.Scroll(*self.screen.pointer, "up" if clicks > 0 else "down", notches))
 
     def _write(self, message: str, *_: object, **__: object) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from waa_rl.actions import types as a
 from waa_rl.actions.held import Held
 from waa_rl.actions.keys import MODIFIERS
+from waa_rl.limits import MAX_TEXT
 
 _CLICK_SLACK = 4  # pixels that the pointer may move with the button down, as on Windows
 
@@ -27,7 +28,7 @@ def effects(action: a.Action, held: Held) -> list[a.Action]:
         case a.Key(keys):
             return [chord(*keys)]
         case a.Type(text) if modifiers == ["shift"]:
-            return [a.Type(text.upper()[: a.MAX_TEXT])]
+            return [a.Type(text.upper()[:MAX_TEXT])]
         case a.Type(text) if modifiers:
             return [chord(character) for character in text if character.isascii()]
         case a.Scroll(direction="up" | "down") if "shift" in modifiers:

@@ -13,7 +13,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from waa_rl.envs.templates.checks import MAX_FILE_BYTES, NUMBER, column_name
-from waa_rl.envs.templates.source import Node, brief
+from waa_rl.envs.templates.source import Node
+from waa_rl.errors import brief
 
 ALIGNMENTS = ("left", "center", "right", "justify")
 EMPHASES = ("bold", "italic", "underline")

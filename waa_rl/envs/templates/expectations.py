@@ -14,7 +14,8 @@ from waa_rl.envs.templates.documents import (
     read_paragraph,
     suffix_of,
 )
-from waa_rl.envs.templates.source import Node, brief
+from waa_rl.envs.templates.source import Node
+from waa_rl.errors import brief
 
 Expectation = dict[str, Any]
 

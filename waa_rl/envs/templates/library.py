@@ -1,8 +1,7 @@
 """A folder of templates, as an env's tasks."""
 
 import logging
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,14 +12,14 @@ from waa_rl.envs.templates.template import FIRST_TRAINING_SEED, Platform, Templa
 from waa_rl.envs.templates.variant import Variant
 from waa_rl.episode import Task
 from waa_rl.errors import UserError
+from waa_rl.files import visible_files
+from waa_rl.limits import MAX_TEMPLATES
 
 log = logging.getLogger(__name__)
 
 SHIPPED = "shipped"
-MAX_TEMPLATES = 5000
 
 _SUFFIXES = (".yaml", ".yml")
-_NOT_THE_USERS = (".", "~$", "__MACOSX", "__pycache__")
 _MOST_MISTAKES = 10
 
 
@@ -43,25 +42,13 @@ class Trial:
         return replace(task, spec={**task.spec, "near_miss": self.near_miss, "solved": self.by == "solution"})
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
-    def unreadable(error: OSError) -> None:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}.")
-
-    seen: set[Path] = set()
-    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
-        seen.add(Path(parent).resolve())
-        wanted = (name for name in folders if not name.startswith(_NOT_THE_USERS))
-        folders[:] = sorted(name for name in wanted if Path(parent, name).resolve() not in seen)
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith(_NOT_THE_USERS))
-
-
 class Library:
     def __init__(self, setting: str, shipped: Path, platform: Platform) -> None:
         self._platform = platform
         source = shipped if setting == SHIPPED else Path(setting).expanduser()
         if not source.exists():
             raise UserError(f"env.templates={setting} does not exist. Name a template or a folder of them.")
-        found = list(_files_in(source)) if source.is_dir() else []
+        found = list(visible_files(source)) if source.is_dir() else []
         paths = [path for path in found if path.suffix.lower() in _SUFFIXES] if source.is_dir() else [source]
         self.warnings = [
             f"{path} is not read, as a template's name ends in .yaml or .yml."

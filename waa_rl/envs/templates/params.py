@@ -13,11 +13,10 @@ from typing import Any
 from simpleeval import InvalidExpression, SimpleEval
 
 from waa_rl.envs.templates.checks import NUMBER
-from waa_rl.envs.templates.source import NAME, Node, brief
+from waa_rl.envs.templates.source import NAME, Node
 from waa_rl.envs.templates.words import KINDS
-from waa_rl.errors import suggest
-
-MAX_PARAMS = 200
+from waa_rl.errors import brief, suggest
+from waa_rl.limits import MAX_PARAMS
 
 _HELD_OUT_ONE_IN = 4
 _LONGEST_LISTED = 1000  # a longer range is split by a hash of each number, and is never written out

@@ -8,11 +8,8 @@ from textwrap import shorten
 
 import yaml
 
-from waa_rl.errors import UserError, suggest
-
-MAX_VALUES = 20_000
-MAX_DEPTH = 20
-MAX_TEXT = 1_000_000
+from waa_rl.errors import UserError, brief, suggest
+from waa_rl.limits import MAX_DEPTH, MAX_TEMPLATE_TEXT, MAX_VALUES
 
 NAME = "[a-z][a-z0-9_]*"
 PLACEHOLDER = re.compile(rf"\$(?:\$|({NAME})|\{{({NAME})\}})")
@@ -22,10 +19,6 @@ _PLAIN_ESCAPE = re.compile(r'\\([\\"\n]|[nt](?!\w)|u[0-9a-fA-F]{4})')
 _FLAGS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _QUOTE = "Put the text in single quotes"
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
-
-
-def brief(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 @dataclass(frozen=True)
@@ -67,8 +60,8 @@ class Node:
             if name not in self.params:
                 hint = suggest(name, self.params) or " Add it to params, or write $$ for a dollar sign."
                 raise self.error(f"there is no parameter {brief(name)}.{hint}")
-        if sum(len(self.params[name]) for name in self.names()) > MAX_TEXT:
-            raise self.error(f"with its parameters this text has over {MAX_TEXT:,} characters. Shorten it.")
+        if sum(len(self.params[name]) for name in self.names()) > MAX_TEMPLATE_TEXT:
+            raise self.error(f"with its parameters this text has over {MAX_TEMPLATE_TEXT:,} characters. Shorten it.")
         return PLACEHOLDER.sub(lambda m: escape(self.params[m[1] or m[2]]) if m[0] != "$$" else "$", self.written)
 
     def filled(self) -> str:

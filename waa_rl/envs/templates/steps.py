@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from waa_rl.actions.keys import split_chord
-from waa_rl.actions.types import MAX_NOTCHES, MAX_WAIT, Action, Direction, InvalidAction, Point, from_record
-from waa_rl.envs.templates.source import Node, brief
-
-MAX_STEPS = 50
+from waa_rl.actions.types import Action, Direction, InvalidAction, Point, from_record
+from waa_rl.envs.templates.source import Node
+from waa_rl.errors import brief
+from waa_rl.limits import MAX_NOTCHES, MAX_STEPS, MAX_WAIT
 
 _POINTED = ("click", "double_click", "triple_click", "right_click", "middle_click", "move", "mouse_down", "mouse_up")
 _CHORDS = ("key", "key_down", "key_up")

@@ -12,17 +12,16 @@ from waa_rl.envs.templates import checks
 from waa_rl.envs.templates.documents import Plain, read_files
 from waa_rl.envs.templates.expectations import read_check
 from waa_rl.envs.templates.params import Params, hashed
-from waa_rl.envs.templates.source import PLACEHOLDER, Node, brief, parse
+from waa_rl.envs.templates.source import PLACEHOLDER, Node, parse
 from waa_rl.envs.templates.steps import finished, read_steps, read_target
 from waa_rl.envs.templates.variant import Solution, Variant
-from waa_rl.errors import UserError, suggest
+from waa_rl.errors import UserError, brief, suggest
 from waa_rl.files import read_text
+from waa_rl.limits import MAX_INSTRUCTION, MAX_TEMPLATE_BYTES
 
 FORMAT = 1
 FIRST_TRAINING_SEED = 1_000_000
 """Lower seeds are held out."""
-MAX_TEMPLATE_BYTES = 250_000
-MAX_INSTRUCTION = 1000
 
 _KEYS = (
     *("format", "app", "instruction", "params", "files", "open"),

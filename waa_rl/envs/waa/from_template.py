@@ -14,10 +14,10 @@ from waa_rl.envs.templates.library import Library
 from waa_rl.envs.templates.template import Platform
 from waa_rl.envs.waa.in_guest import task_files
 from waa_rl.episode import Task
+from waa_rl.limits import MAX_SET_UP_BYTES
 
 MUST_SUCCEED = "waa_rl:must-succeed"
 """As a command's last argument, it tells our scorer that any other exit code than 0 is a fault."""
-MAX_SET_UP_BYTES = 1_000_000
 
 _WINDOWS = Platform(("files", "editor", "spreadsheet", "writer"), r"%USERPROFILE%\Tasks\task-00000000", windows=True)
 _MAX_COMMAND = 32_000  # Windows takes 32,767 characters

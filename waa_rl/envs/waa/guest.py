@@ -13,8 +13,8 @@ from waa_rl.envs.screens import blank, same_state
 from waa_rl.envs.waa import commands
 from waa_rl.envs.waa.http import Server, retried
 from waa_rl.episode import Fault, Observation
+from waa_rl.limits import MAX_SCREENSHOT_BYTES
 
-_SCREENSHOT_LIMIT = 64 * 2**20
 _TASKBAR_HEIGHT = 48
 _POLL_SECONDS = 0.1
 _SMALLEST_SIDE = 64
@@ -42,7 +42,7 @@ class Guest:
         return await retried(self._screenshot)
 
     async def _screenshot(self) -> Observation:
-        answer = await self.server.call("GET", "/screenshot", self._seconds, limit=_SCREENSHOT_LIMIT)
+        answer = await self.server.call("GET", "/screenshot", self._seconds, limit=MAX_SCREENSHOT_BYTES)
         if answer.status != 200:
             raise Fault("screenshot", f"GET /screenshot gave {answer}")
         if not answer.body.endswith(b"IEND\xaeB`\x82"):

@@ -13,10 +13,10 @@ import httpx
 from waa_rl.envs.addresses import without_login
 from waa_rl.envs.waa.tunnel import Tunnel
 from waa_rl.episode import Fault
+from waa_rl.limits import MAX_JSON_REPLY
 
 T = TypeVar("T")
 
-JSON_LIMIT = 4 * 2**20
 _READ_TRIES = 3
 _FIRST_PAUSE = 0.1
 
@@ -53,7 +53,7 @@ class Server:
         self._client: httpx.AsyncClient | None = None
 
     async def call(
-        self, method: str, path: str, seconds: float, body: object = None, limit: int = JSON_LIMIT
+        self, method: str, path: str, seconds: float, body: object = None, limit: int = MAX_JSON_REPLY
     ) -> Answer:
         """Sent once. `seconds` covers the whole exchange, so a reply that trickles in also times out."""
         socket = await self._tunnel.socket() if self._tunnel else None

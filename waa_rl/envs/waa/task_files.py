@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from waa_rl.episode import Task
-from waa_rl.errors import UserError, suggest
-from waa_rl.files import read_json
+from waa_rl.errors import UserError, suggest, warn_once
+from waa_rl.files import read_json, visible_files
+from waa_rl.limits import MAX_NESTING, MAX_TASK_BYTES, MAX_TASK_INSTRUCTION, MAX_TASKS
 
 _EXAMPLES = ("src", "win-arena-container", "client", "evaluation_examples_windows", "examples")
+_LIKE_A_TASK = {".json", ".jsonc", ".json5", ".jsonl", ".yaml", ".yml"}
 
 
 def make_task(task_id: str, domain: str, spec: Any, origin: object) -> Task:
@@ -18,6 +20,10 @@ def make_task(task_id: str, domain: str, spec: Any, origin: object) -> Task:
         raise broken("it must hold one JSON object")
     if not isinstance(spec.get("instruction"), str) or not spec["instruction"].strip():
         raise broken('"instruction" must be some text')
+    if len(spec["instruction"]) > MAX_TASK_INSTRUCTION:
+        raise broken(f'"instruction" has over {MAX_TASK_INSTRUCTION:,} characters')
+    if _nesting(spec) > MAX_NESTING:
+        raise broken(f"it is nested over {MAX_NESTING} deep")
     evaluator = spec.get("evaluator")
     if not isinstance(evaluator, dict) or not evaluator.get("func") or not isinstance(evaluator["func"], str | list):
         raise broken('"evaluator" must be an object with a "func", or nothing could score it')
@@ -41,30 +47,53 @@ def _is_index(content: Any) -> bool:
     return bool(lists) and all(isinstance(v, list) and all(isinstance(stem, str) for stem in v) for v in lists)
 
 
-def _json_files(folder: Path) -> list[Path]:
-    def visible(path: Path) -> bool:
-        return not any(part.startswith((".", "~$", "__MACOSX")) for part in path.relative_to(folder).parts)
+def _nesting(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [one for one in level if isinstance(one, dict | list)]:
+        depth += 1
+        level = [inner for one in level for inner in (one.values() if isinstance(one, dict) else one)]
+    return depth
 
-    return sorted(path for path in folder.rglob("*.[jJ][sS][oO][nN]") if path.is_file() and visible(path))
+
+def _read(path: Path) -> Any:
+    return read_json(path, MAX_TASK_BYTES)
+
+
+def _json_files(folder: Path) -> list[Path]:
+    found = []
+    for path in visible_files(folder):
+        if path.suffix.lower() == ".json":
+            found.append(path)
+        elif {suffix.lower() for suffix in path.suffixes} & _LIKE_A_TASK:
+            warn_once(f"{path} is not read, as a task file's name ends in .json. Templates go in env.templates.")
+        if len(found) > MAX_TASKS:
+            raise UserError(f"{folder} holds over {MAX_TASKS:,} JSON files. Name the folder of the tasks alone.")
+    return sorted(found)
 
 
 def _examples_in(folder: Path) -> Path:
     """The stock examples if `folder` is a WAA checkout or lies on the way to them; else `folder` itself."""
     for depth in range(len(_EXAMPLES)):
         if (examples := folder.joinpath(*_EXAMPLES[depth:])).is_dir():
-            own = examples.parent == folder and not all(_is_index(read_json(p)) for p in folder.glob("*.json"))
+            own = examples.parent == folder and not all(_is_index(_read(p)) for p in folder.glob("*.json"))
             return folder if own else examples
     return folder
 
 
 def _indexed(index: Path, domains: dict[str, list[str]]) -> list[Path]:
-    files = {(path.parent.name, path.stem): path for path in _json_files(_examples_in(index.parent))}
-    wanted = list(dict.fromkeys((domain, stem) for domain, stems in domains.items() for stem in stems))
-    for domain, stem in wanted:
-        if (domain, stem) not in files:
-            hint = suggest(f"{domain}/{stem}", map("/".join, files))
-            raise UserError(f"{index} lists {domain}/{stem}, but there is no such task file beside it.{hint}")
-    return [files[key] for key in wanted]
+    """The tasks lie beside the index, or in `examples/` one level up. Windows does not mind the case of a name."""
+    folder = _examples_in(index.parent)
+    if (above := index.parent.parent / "examples").is_dir() and not any(path.is_dir() for path in folder.iterdir()):
+        folder = above
+    files = {f"{path.parent.name}/{path.stem}": path for path in _json_files(folder)}
+    folded, found = {name.casefold(): path for name, path in files.items()}, []
+    for name in (f"{domain}/{stem.removesuffix('.json')}" for domain, stems in domains.items() for stem in stems):
+        if not (path := files.get(name) or folded.get(name.casefold())):
+            raise UserError(
+                f"{index} lists {name[:200]}, but there is no such task file in {folder}.{suggest(name, files)}"
+            )
+        found.append(path)
+    return list(dict.fromkeys(found))
 
 
 def load_tasks(task_dir: str) -> list[Task]:
@@ -73,13 +102,13 @@ def load_tasks(task_dir: str) -> list[Task]:
     if source.is_dir():
         paths = _json_files(_examples_in(source))
     elif source.is_file():
-        paths = _indexed(source, content) if _is_index(content := read_json(source)) else [source]
+        paths = _indexed(source, content) if _is_index(content := _read(source)) else [source]
     else:
         raise UserError(f"env.task_dir={task_dir} does not exist. Name a WAA checkout, a folder of tasks or an index.")
     tasks: dict[Path, Task] = {}
     by_stem: dict[str, Path] = {}
     for path in paths:
-        if _is_index(content := read_json(path)):
+        if _is_index(content := _read(path)):
             continue
         if by_stem.setdefault(path.stem, path) != path:
             raise UserError(f"{by_stem[path.stem]} and {path} would both be the task {path.stem}. Rename one.")
