@@ -79,7 +79,7 @@ def test_a_vendors_key_is_sent_only_when_it_is_named(tmp_path, monkeypatch):
     with ChatServer() as server:
         run(tmp_path, *server.settings, ONE)
         assert server.keys == {None}
-        run(tmp_path, *server.settings, ONE, "policy.api_key_env=OPENAI_API_KEY")
+        run(tmp_path / "named", *server.settings, ONE, "policy.api_key_env=OPENAI_API_KEY")
         assert server.keys == {None, f"Bearer {KEY}"}
 
 
