@@ -146,6 +146,22 @@ def test_one_faulty_vm_is_used_by_one_episode_at_a_time(inside, tmp_path):
     assert sum(event.get("unscored_before", False) for event in events) <= faults
 
 
+def test_a_run_on_a_vm_keeps_its_best_checkpoint_and_ends_at_its_mark_with_a_verdict(inside, tmp_path):
+    serve, folder = tmp_path / "serve", tmp_path / "run"
+    sizes = "trainer.steps=9", "trainer.tasks_per_step=1", "trainer.eval_episodes=6", "env.leak_check_every=0"
+    with running([*inside, *command(serve, "mode=serve")]) as vm:
+        wait_for((serve / "serve.json").exists, vm)
+        where = vms_override(read(serve / "serve.json")["vms"])
+        mark = "trainer.select_every=2", "trainer.stop_at_success=0.01"
+        said = train(inside, folder, "experiments=rehearse_waa", where, *sizes, *mark)
+    summary, rows = read(folder / "summary.json"), lines(folder / "metrics.jsonl")
+    assert (summary["stopped"], summary["steps"], summary["eval_verdict"]) == ("success", 2, "unclear")
+    assert rows[-1]["eval/episodes"] == 6 and rows[-1]["select/success"] > 0 and "Verdict: unclear" in said
+    judged, chosen_by = ({row["task"] for row in lines(path)} for path in sorted(folder.glob("evaluations/*2_*.jsonl")))
+    assert (len(judged), len(chosen_by - judged)) == (6, 3) and (folder / summary["best"]["checkpoint"]).is_dir()
+    assert (folder / "pending").is_dir() and not list(folder.glob("pending/*"))
+
+
 def test_miniwob_trains_in_real_browsers_and_leaves_none(inside, tmp_path):
     taught, folder, before = tmp_path / "taught", tmp_path / "run", _browsers()
     settings = (

@@ -145,7 +145,6 @@ class Evaluation:
 
     def add(self, number: int, group: Group) -> None:
         config, task, episode = self._config, group.task, next(iter(group.episodes), None)
-        # The report sets these beside each other. Those in between are thinned out when they have all ended.
         if self.purpose == "eval" and (config.mode == "eval" or config.record.groups_per_step != 0):
             episodes.append(self._episodes, self.step, self.purpose, number, group, durable=not config.env.instant)
         reward, turns = (episode.reward, len(episode.turns)) if episode else (None, 0)

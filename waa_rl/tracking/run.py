@@ -209,17 +209,21 @@ class Run:
         self.write("eval.json", content := head | ({"trained_on": seen} if seen else {}) | scores)
         write_json(done.scores_path, {"format": FORMAT} | content)
         self._scores |= {f"eval/{name}": scores[name] for name in ("success", "low", "high", "episodes", "faults")}
-        at_an_end, limit = not self.step or self.ended, config.record.groups_per_step
         if config.mode == "eval":
             self._open_episodes(0)
-        self._episodes.adopt(self.step, "eval", None if at_an_end or not limit else limit * config.algo.group_size)
-        if at_an_end and scores["success"] is None:
+        self._adopt_evaluation()
+        if (not self.step or self.ended) and scores["success"] is None:
             fix = "" if config.mode == "eval" else ", or hold out other tasks"
             raise UserError(
                 f"No episode could be scored in the evaluation. The faults are in {self.path / 'episodes'}. "
                 f"Mend their cause and run the same command again{fix}."
             )
         return self._scores
+
+    def _adopt_evaluation(self) -> None:
+        """The report sets the first and the last beside each other, so those are kept whole."""
+        limit = self.step and not self.ended and self.config.record.groups_per_step
+        self._episodes.adopt(self.step, "eval", limit * self.config.algo.group_size if limit else None)
 
     def verdict(self) -> Verdict | None:
         """Of the last weights against the first."""
@@ -357,6 +361,8 @@ class Run:
         write_atomic(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
         evaluation.drop_after(self.path, self.step)
         self._open_episodes(self.step if self.started or subject.holds_evaluation(self.path) else -1)
+        if self._step_ended and not self.ended:  # a run that is extended
+            self._adopt_evaluation()
 
     def _open_episodes(self, last_step: int) -> None:
         self._episodes = EpisodeStore(self.path / "episodes", self.config.record.max_mb * 2**20, last_step)
