@@ -15,7 +15,7 @@ from waa_rl.config import resolvers
 from waa_rl.config.parse import PLUGGABLE, escaped, explain_unknown_key, shipped_classes
 from waa_rl.config.schema import Config
 from waa_rl.config.shipped import ROOT
-from waa_rl.config.source import CheckedSource
+from waa_rl.config.source import FileConfigSource
 from waa_rl.errors import suggest
 from waa_rl.settings import key_of
 from waa_rl.yaml_files import checked_text
@@ -43,7 +43,7 @@ def register() -> None:
     for (_, name), cls in shipped_classes().items():
         store.store(f"{name}_defaults", _defaults(cls))
     Plugins.instance()  # which stores the plugins' own configs
-    SourcesRegistry.instance().types[CheckedSource.scheme()] = CheckedSource
+    SourcesRegistry.instance().types[FileConfigSource.scheme()] = FileConfigSource
     for name, ours in yaml.safe_load((ROOT / "conf" / "launchers.yaml").read_text()).items():
         store.store(name, OmegaConf.merge(store.load(f"hydra/launcher/{name}.yaml").node, ours), "hydra/launcher")
     # Stored, not searched for: with ROOT on the search path, --help would crawl the whole checkout.

@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.core_plugins import file_config_source
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
 from waa_rl.yaml_files import checked_text
 
 
-class CheckedSource(FileConfigSource):
-    """Hydra's own takes only UTF-8, misses the `@package` line after a byte-order mark, and has no limits."""
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Hydra's own takes only UTF-8, misses the `@package` line after a byte-order mark, and has no limits.
+
+    It bears the same name, as Hydra refuses any other when a submitit job registers the plugins again.
+    """
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
