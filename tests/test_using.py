@@ -98,6 +98,15 @@ def test_an_export_elsewhere_finds_its_base_and_says_what_rounding_costs(taught,
         run(tmp_path / "mine", "mode=export", f"policy.lora_checkpoint={taught}")
 
 
+@pytest.mark.parametrize("how", ["sft.full=true", "policy.load_in_4bit=true"])
+def test_a_whole_model_and_a_4_bit_adapter_export_as_they_were_trained(tmp_path, how):
+    lesson = "mode=sft", "trainer.steps=4", "trainer.lr=2e-3", "trainer.eval_episodes=9"
+    run(tmp_path / "run", *lesson, how)
+    run(tmp_path / "run", "mode=export", "policy=tiny")
+    run(tmp_path / "eval", "mode=eval", lesson[-1], f"policy.model={tmp_path / 'run/model'}")
+    assert replies(tmp_path / "eval") == replies(tmp_path / "run", 4) != replies(tmp_path / "run", 0)
+
+
 @pytest.mark.parametrize("place", ["model", "", "checkpoints/step_60"])
 def test_load_agent_acts_as_the_evaluation_did_also_inside_an_event_loop(taught, place):
     agent = waa_rl.load_agent(taught / place)

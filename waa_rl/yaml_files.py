@@ -110,12 +110,12 @@ class _Checker:
                     raise self._error(child, f"{brief(key)} is already on line {lines[key]}. {advice}")
                 lines[key] = line
                 height = max(height, self.node(value := next(self.events), key.casefold(), depth))
-                if key and not getattr(value, "value", True) and self._text[value.start_mark.index - 1] not in ":\"'":
-                    self._refuse_comma(value)
+                self._check_has_colon(value)
         return height
 
-    def _refuse_comma(self, value: Any) -> None:
-        if not value.style:
+    def _check_has_colon(self, value: Any) -> None:
+        empty = isinstance(value, yaml.ScalarEvent) and not (value.value or value.style or value.anchor or value.tag)
+        if empty and self._text[value.start_mark.index - 1] != ":":
             raise self._error(value, f"inside {{}}, a comma ends a value. {_QUOTE} if the comma belongs to it.")
 
     def _scalar(self, event: Any, key: str) -> None:

@@ -6,7 +6,7 @@ defaults:
 env:
   _target_: waa_rl.envs.waa.WaaEnv
 
-# 256 episodes and two evaluations of 8: about 9 hours on one VM at 2 minutes an episode.
+# 256 episodes and their evaluations: about 9 hours on one VM at 2 minutes an episode.
 trainer:
   steps: 32
   tasks_per_step: 1

@@ -41,7 +41,7 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
     if config.mode == "export":
         from waa_rl.modes.export import export
 
-        export(config, folder, ["policy"] if given is None else given)
+        export(config, folder, given or ())
         return None
     check_agent(config)
     config = with_own_model(config, folder)

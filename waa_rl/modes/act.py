@@ -31,7 +31,7 @@ async def act(run: Run) -> None:
     # A control episode or a restore would reset the desktop that the user has prepared.
     config, folder = run.config, run.path / "episodes"
     env = replace(config.env, leak_check_every=0, restore_when="needed")
-    tasks = TaskSet([], []) if env.leaks else await env.tasks()
+    tasks = env.local_tasks() or TaskSet([], [])
     start = env.variant(chosen[0], config.seed, held_out=True) if (chosen := tasks.train or tasks.held_out) else None
     task = replace(start or Task("act", ""), instruction=config.act.instruction.strip())
     announce(run, None)

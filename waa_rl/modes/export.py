@@ -3,7 +3,6 @@
 import logging
 import shlex
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,13 +26,12 @@ _MOST_LOST = 0.2
 
 def export(config: Config, folder: Path, given: Collection[str]) -> None:
     """It writes nothing but `model/`, so `folder` may be that of the run that it exports."""
-    source = _source(config, folder)
-    if source and not {"policy", "policy.model"} & set(given):
-        keys = (key.removeprefix("policy.").removesuffix("_file") for key in given if key.startswith("policy."))
-        chosen = {key: getattr(config.policy, key) for key in keys if key != "lora_checkpoint"}
+    if source := _source(config, folder):  # which knows its own settings
+        keys = {key.removeprefix("policy.").removesuffix("_file") for key in given if key.startswith("policy.")}
+        if source == _named_model(config):
+            keys.discard("model")
+        chosen = {key: getattr(config.policy, key) for key in keys - {"lora_checkpoint"}}
         config = replace(config, policy=replace(policy_of(source), **chosen))
-    elif source and not config.policy.lora_checkpoint and (source / "adapter_config.json").is_file():
-        config = replace(config, policy=replace(policy_of(source), model=config.policy.model))
     check_inputs(config)
     run, target, policy = source and run_of(source), folder / EXPORTED, config.policy
     if target.exists() and not (target / MANIFEST).is_file():
@@ -75,11 +73,13 @@ def _source(config: Config, folder: Path) -> Path | None:
         raise UserError(f"mode=export needs weights, and policy={policy.kind} has none here. Name a local model.")
     if policy.lora_checkpoint:
         return checkpoint_in(Path(policy.lora_checkpoint).expanduser().resolve())
-    for place in (Path(policy.model).expanduser().resolve(), folder):
-        with suppress(OSError):  # a hub name need not be a valid path
-            if source := checkpoint_in(place):
-                return source
+    if source := _named_model(config) or checkpoint_in(folder):
+        return source
     raise UserError(
         "mode=export has nothing to export. Name a trained run with hydra.run.dir=outputs/NAME, or a checkpoint "
         "with policy.lora_checkpoint."
     )
+
+
+def _named_model(config: Config) -> Path | None:
+    return checkpoint_in(Path(config.policy.model).expanduser().resolve())

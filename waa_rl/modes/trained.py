@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from waa_rl.config.parse import parse_policy
-from waa_rl.config.schema import PolicyConfig
+from waa_rl.config.schema import TINY, PolicyConfig
 from waa_rl.errors import UserError
 from waa_rl.files import read_json
 from waa_rl.modes.own_prompt import stored_prompt
@@ -32,8 +32,12 @@ def policy_of(checkpoint: Path) -> PolicyConfig:
         raise UserError(f"{checkpoint} is damaged ({error}). Copy it again, or use an earlier checkpoint.") from None
     values: dict[str, Any] = read_config(run)["policy"] if (run := run_of(checkpoint)) else {}
     if (adapter := checkpoint / "adapter_config.json").is_file():
-        base = values.get("model") or read_json(adapter)["base_model_name_or_path"]
-        values |= {"model": base, "lora_checkpoint": str(checkpoint)}
+        # The run's own setting may be a relative path, or a run directory that has moved on.
+        base, named = read_json(adapter)["base_model_name_or_path"], values.get("model")
+        values |= {
+            "model": base if not named or (named != TINY and Path(base).is_dir()) else named,
+            "lora_checkpoint": str(checkpoint),
+        }
     else:
         values |= {"model": str(checkpoint), "lora_checkpoint": None}
     policy = parse_policy(values)
