@@ -64,6 +64,7 @@ def test_an_offline_run_is_one_run_across_a_resume_with_its_episodes_and_adapter
     assert [row["train/reward"] for row in rows] == [row["train/reward"] for row in numbers(tmp_path / "run")]
     (log,) = (path.read_bytes() for path in parts[1].glob("*.wandb"))
     assert b"my-sweep" in log and b"adapter_model.safetensors" in log and b"hunter2" not in log
+    assert b"eval_verdict" in log and b"unclear" in log
     (table,) = map(read, parts[1].glob("files/media/table/episodes*"))
     episodes = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     assert {episode["split"] for episode in episodes} == {"train", "eval"} and b".png" in log
