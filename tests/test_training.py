@@ -114,12 +114,14 @@ def test_tiny_takes_any_screen_size(tmp_path):
 
 
 def test_recorded_episodes_stay_within_their_limit_and_whole(tmp_path):
-    run(tmp_path, *SHORT, "trainer.steps=12", "record.max_mb=0.15")
+    run(tmp_path, *SHORT, "trainer.steps=12", "record.max_mb=0.25")
     folder = tmp_path / "episodes"
     records = list(read_records(folder))
-    assert sum(path.stat().st_size for path in folder.rglob("*.*")) <= 0.15 * 2**20
-    assert min(record["step"] for record in records) > 1 and records[-1]["step"] == 12
-    assert {turn["screen"] for r in records for turn in r["turns"]} == {p.stem for p in folder.glob("screens/*")}
+    assert sum(path.stat().st_size for path in folder.rglob("*.*")) <= 0.25 * 2**20
+    first, oldest_other, *_, last = sorted({record["step"] for record in records})
+    assert first == 0 and oldest_other > 1 and last == 12
+    shown = {part["screen"] for record in records for part in (record, *record["turns"])}
+    assert shown == {path.stem for path in folder.glob("screens/*")}
 
 
 def test_eval_reports_each_task_with_an_interval(tmp_path):

@@ -189,9 +189,9 @@ class EpisodeStore:
             self._delete(oldest)
 
     def _expendable(self, newest: Path) -> Path | None:
-        """The evaluation before training stays, as the report sets the last one beside it."""
-        kept = newest, record_path(self._folder, 0, "eval")
-        return next((path for path in self._screens_of if path not in kept), None)
+        """The evaluation before training goes last, as the report sets the latest one beside it."""
+        first = record_path(self._folder, 0, "eval")
+        return min((path for path in self._screens_of if path != newest), key=lambda path: path == first, default=None)
 
     def _count(self, path: Path, records: Sequence[dict[str, Any]]) -> None:
         """Note what `path` holds now, and delete the screenshots that this leaves unused."""
