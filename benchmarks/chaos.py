@@ -32,12 +32,12 @@ def true_reward(record: dict[str, Any]) -> float:
     return screen.problem.score(screen.world, final)
 
 
-def chaos_run(folder: Path, steps: int) -> dict[str, Any]:
+def chaos_run(folder: Path, steps: int, lr: float = 5e-3) -> dict[str, Any]:
     served, trained = folder / "serve", folder / "run"
     with serving(served, "serve.chaos=0.2", "serve.outage_seconds=0.7", vms=VMS) as vms:
         limits = ["env.request_timeout=0.5", "env.scorer_timeout=0.5", "env.probe_seconds=0.1"]
         # The embedded desktop cannot leak, and without controls every set-up is an episode's.
-        sizes = [f"trainer.steps={steps}", "trainer.tasks_per_step=8", "trainer.lr=5e-3", "env.leak_check_every=0"]
+        sizes = [f"trainer.steps={steps}", "trainer.tasks_per_step=8", f"trainer.lr={lr}", "env.leak_check_every=0"]
         train = ["experiments=rehearse_waa", vms, *limits, *sizes, "hardware.threads=1", "wandb.mode=disabled"]
         subprocess.run([*MAIN, *train, f"hydra.run.dir={trained}"], check=True, stdout=subprocess.DEVNULL)
     events = lines(served / "serve.jsonl")

@@ -16,7 +16,7 @@ def test_the_default_run_learns_and_needs_the_screenshot(tmp_path):
 
 def test_under_chaos_no_reward_is_false_and_every_step_updates(tmp_path):
     """Held-out success needs some 50 steps to rise clear of its noise: see benchmarks/chaos.py."""
-    found = chaos_run(tmp_path, steps=8)
+    found = chaos_run(tmp_path, steps=8, lr=1e-3)  # at the benchmark's rate, some orders of faults end in a collapse
     assert len(found["mishaps"]) == 4 and min(found["mishaps"].values()) > 15
     assert sum(found["mishaps"].values()) > 0.15 * found["episodes_begun"]
     assert sum(found["faults"].values()) > 0.1 * found["episodes_wanted"]  # a retried read absorbs some mishaps

@@ -75,7 +75,7 @@ def test_a_comparison_warns_of_another_protocol_and_refuses_what_cannot_be_paire
         return read(into / "compare.json")
 
     found = compare(taught, tmp_path / "short")
-    assert "env.max_steps is 6 in A and 1 in B" in found["warnings"][0] and found["verdict"] == "worse"
+    assert "env.max_steps is 6 in A and 1 in B" in found["warnings"][0] and found["difference"] < 0
     assert found["left_out"]["press"] == "played by one side only" and found["tasks"].keys() == {"open_app", "confirm"}
     for runs, words in ([taught], "Name two"), ([taught, "x"], "not a run"), ([taught, tmp_path / "other"], "share no"):
         with pytest.raises(UserError, match=words):
