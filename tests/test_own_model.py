@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import huggingface_hub
 import pytest
@@ -17,7 +17,7 @@ from waa_rl.config.schema import Dimensions
 from waa_rl.errors import UserError
 from waa_rl.modes.model_facts import facts_of, name_contradicts
 from waa_rl.modes.own_model import with_own_model
-from waa_rl.tracking.run_directory import read_config
+from waa_rl.tracking.run_directory import read_config, write_config
 
 G5, NAME = "hardware=g5_xlarge", "Qwen/Qwen3-VL-8B-Instruct"
 MODEL = f"policy.model={NAME}"
@@ -117,7 +117,7 @@ def test_a_stored_run_keeps_the_size_that_it_began_with(tmp_path, hub):
     hub()
     settings, small = (MODEL, "policy=qwen3_vl_4b"), config_of("policy=qwen3_vl_4b").policy.dimensions
     (tmp_path / "checkpoints/step_0").mkdir(parents=True)
-    (tmp_path / "config.yaml").write_text(json.dumps({"format": 1, "policy": {"dimensions": asdict(small)}}))
+    write_config(tmp_path, config_of("policy=qwen3_vl_4b"))
     assert planned(tmp_path, *settings).dimensions == small != planned(tmp_path / "new", *settings).dimensions
 
 
