@@ -12,6 +12,7 @@ from pathlib import Path
 import common
 import pytest
 from common import lines
+from forked import run_forked
 
 from waa_rl import modes
 from waa_rl.envs.pool import Pool
@@ -48,8 +49,12 @@ def command(folder, *overrides):
     return [sys.executable, str(ROOT / "main.py"), f"hydra.run.dir='{folder}'", *overrides]
 
 
-def cli(folder, *overrides, **options):
-    return subprocess.run(command(folder, *overrides), capture_output=True, text=True, timeout=900, **options)
+def cli(folder, *overrides, cwd=None, **options):
+    """`options` are those of `subprocess.run`, and need a new interpreter."""
+    words = command(folder, *overrides)
+    if not options:
+        return run_forked(words, cwd)
+    return subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=900, **options)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import tomllib
 
 import pytest
 from common import MAIN
+from forked import run_forked
 from manual import PAGES, block, commands, first_cells, write_examples, write_first_task
 from sim_expert import expert_steps
 from support import ROOT, SHORT, cli, config_of, numbers, read, run
@@ -91,7 +92,7 @@ def test_every_command_of_ours_composes_and_passes_its_checks(home, tmp_path, wo
     )
     one_seed = ["seed=1"] if "experiments=techniques" in words else []
     options = words if "--help" in words else [*words, *one_seed, "dry_run=true", *places]
-    done = subprocess.run([*MAIN, *options], cwd=home, capture_output=True, text=True)
+    done = run_forked([*MAIN, *options], home)
     assert done.returncode == 0, done.stderr
     assert ("Usage:" if "--help" in words else "Dry run") in done.stdout
 
@@ -132,7 +133,7 @@ def test_a_users_env_and_algorithm_learn_from_their_own_folder(tmp_path):
     rewards = [record["reward"] for record in group for _ in record["turns"]]
     wanted = [2 * (reward - sum(rewards) / len(rewards)) for reward in rewards]
     assert any(wanted) and [t["advantage"] for r in group for t in r["turns"]] == pytest.approx(wanted, abs=1e-3)
-    refused = subprocess.run([*command, "env.lamps=many"], cwd=tmp_path, capture_output=True, text=True)
+    refused = run_forked([*command, "env.lamps=many"], tmp_path)
     assert "env.lamps=many: it must be a valid integer" in refused.stderr
 
 
