@@ -24,6 +24,7 @@ from waa_rl.config.served import real_presets
 from waa_rl.envs.sim.env import SimDesktop
 from waa_rl.errors import UserError
 from waa_rl.launch.bundle import job_arguments, stage
+from waa_rl.limits import MAX_CHAT_REPLY
 from waa_rl.tracking.episodes import read_records
 
 KEY = "sk-test-5f1c9a7e"
@@ -411,6 +412,7 @@ def few_images(body):
     [
         (lambda body: None, "gives no chat completion.*Start the server"),
         (lambda body: (200, b"<html>Welcome</html>"), "not a chat completion.*Welcome"),
+        (lambda body: (200, bytes(MAX_CHAT_REPLY + 1)), "the reply is larger than 64 MB"),
         (lambda body: (404, {"detail": "Not Found"}), "no chat route.*ends in /v1"),
         (lambda body: (308, b"", {"Location": "/v2"}), "points to /v2"),
         (

@@ -192,3 +192,12 @@ def test_the_benchmark_completes_all_stock_tasks_across_a_kill(tmp_path):
         options = done.stdout.partition("python show_result.py ")[2].splitlines()[0].split()
         theirs = subprocess.run([sys.executable, script, *options], capture_output=True, text=True).stdout
         assert "Tasks executed: 153 Current Success Rate: 50.0 %" in theirs
+
+
+@pytest.mark.parametrize(
+    ("episodes", "words"),
+    [(5, "can show no gain"), (8, "only if nearly every one turns"), (300, "gain in success of about 0.07 or more")],
+)
+def test_the_plan_says_what_gain_the_evaluation_could_show(tmp_path, episodes, words):
+    run(tmp_path, f"trainer.eval_episodes={episodes}", "dry_run=true")
+    assert words in (tmp_path / "plan.txt").read_text()

@@ -118,7 +118,7 @@ def test_waa_results_pair_each_action_with_the_screen_before_it(tmp_path):
         "it has no score",
         "its task is held",
     ]
-    assert "took 1 episode(s) and 3 step(s), 3 with reasoning; left out 3 and 5." in str(tally)
+    assert "took 1 episode(s) and 3 step(s), 3 with reasoning; left out 3 episode(s) and 5 step(s)." in str(tally)
 
 
 def test_osworld_results_need_their_task_files_and_find_the_first_screen_where_it_is(tmp_path):

@@ -6,13 +6,15 @@ import torch
 from common import lines
 from random_models import save_random
 from safetensors.torch import load_file
-from support import SHORT, cli, numbers, read, run, trainer_for
+from support import SHORT, cli, config_of, numbers, read, run, trainer_for
 
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
+from waa_rl.episode import Episode, Group, Task
 from waa_rl.errors import UserError
 from waa_rl.policy.runner import Query
 from waa_rl.tracking.episodes import read_records
 from waa_rl.tracking.scores import wilson
+from waa_rl.tracking.state import State
 
 
 def test_the_objective_by_hand():
@@ -166,3 +168,14 @@ def test_running_out_of_gpu_memory_names_the_fix_and_the_run_resumes(tmp_path, m
         run(tmp_path, *SHORT)
     run(tmp_path, *SHORT, "hardware.micro_batch_tokens=512")
     assert read(tmp_path / "summary.json")["steps"] == 2
+
+
+def test_each_reason_for_flat_groups_is_given_once(caplog):
+    def group(*rewards):
+        return Group(task := Task("a", "Do it"), tuple(Episode(task, (), reward, "done") for reward in rewards))
+
+    state, trainer = State(), config_of().trainer
+    for flat in (1, 1, 0):
+        for groups in ([group(flat, flat)],) * 3 + ([group(0, 1)],):
+            state.watch_flat(groups, trainer)
+    assert [caplog.text.count(words) for words in ("Every episode succeeded", "No episode earned")] == [1, 1]

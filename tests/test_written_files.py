@@ -15,6 +15,7 @@ from waa_rl.data.demonstrations import Dataset
 from waa_rl.envs import TaskSet
 from waa_rl.envs.waa.task_files import load_tasks
 from waa_rl.errors import UserError
+from waa_rl.files import read_json
 from waa_rl.limits import MAX_SETTING
 from waa_rl.yaml_files import read_yaml
 
@@ -169,6 +170,43 @@ def test_an_experiment_saved_by_notepad_takes_effect(tmp_path, encoding):
     (tmp_path / "experiments/mine.yaml").write_bytes(text.encode(encoding))
     done = cli(tmp_path / "run", "experiments=mine", "dry_run=true", "--config-dir", str(tmp_path))
     assert "77 steps" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["", "---\n# @package _global_\n", "# My run\n# @package _global_\n", "# @author A B\nwandb:\n  # name: x\n"],
+)
+def test_an_experiment_needs_no_header_and_may_have_an_empty_section(tmp_path, start):
+    put(tmp_path / "experiments/mine.yaml", f"{start}trainer:\n  steps: 77\n")
+    assert config_of(f"hydra.searchpath=[file://{tmp_path}]", "experiments=mine").trainer.steps == 77
+
+
+def test_a_package_line_counts_after_a_comment(tmp_path):
+    put(tmp_path / "hardware/mine.yaml", "---\n# My desk\n# @package _global_\nhardware: {threads: 3}\n")
+    assert config_of(f"hydra.searchpath=[file://{tmp_path}]", "hardware=mine").hardware.threads == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.yaml", "a: 1\nb:\xa02\nc: 3\n", "line 2.*no-break spaces"),
+        ("a.yaml", "```yaml\na: 1\n```\n", "line 1.*Delete the ```"),
+        ("a.yaml", "a: 1\nb: 'open\nc: 3\n", "line 2: not valid"),
+        ("a.yaml", "a: 1\nb: \x07\n", "line 2.*control character"),
+        ("a.json", '{"a": 1,\n}', "(?i)delete the comma|trailing comma"),
+        ("a.json", '// mine\n{"a": 1}', "line 1.*Delete the comment"),
+        ("a.json", "", "is empty"),
+    ],
+)
+def test_a_slip_of_the_keyboard_is_named_with_its_fix(tmp_path, name, text, words):
+    with pytest.raises(UserError, match=words):
+        (read_yaml if name.endswith("yaml") else read_json)(put(tmp_path / name, text))
+
+
+def test_a_demonstrations_format_may_be_in_quotes(config, tmp_path):
+    assert taught(config, tmp_path, instruction="Do it\nformat: '1'").task.instruction == "Do it"
+    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+        taught(config, tmp_path, instruction="Do it\nformat: 2")
 
 
 WORDS = st.text(st.sampled_from(list("ab1 #:,\\/'\"{}[]&*!-|>%@.é\n\t")), min_size=1, max_size=12)

@@ -31,6 +31,17 @@ def read_text(path: Path, most: int = MAX_TEXT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _json_fix(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if "escape" in error.msg:
+        return r" Write each backslash of a Windows path as \\."
+    if after.startswith(("//", "/*", "#", "```")):
+        return " Delete the comment or the ``` lines, which JSON does not allow."
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return " Delete the comma before that bracket."
+    return "" if before or after else " The file is empty."
+
+
 def read_json(path: Path, most: int = MAX_TEXT_BYTES) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
@@ -45,10 +56,8 @@ def read_json(path: Path, most: int = MAX_TEXT_BYTES) -> Any:
     try:
         return json.loads(read_text(path, most).rstrip("\x1a"), object_pairs_hook=unique, parse_constant=refuse)
     except json.JSONDecodeError as error:
-        hint = r" Write each backslash of a Windows path as \\." if "escape" in error.msg else ""
-        raise UserError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}).{hint}"
-        ) from error
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        raise UserError(f"{place}: not valid JSON ({error.msg}).{_json_fix(error)}") from error
     except (RecursionError, ValueError):
         raise UserError(
             f"{path} is nested too deep, or holds a number that is too long. Is it the right file?"
@@ -111,4 +120,5 @@ def write_json(path: Path, value: object) -> None:
 def check_format(found: object, newest: int, path: Path) -> None:
     """Refuse a stored file that a later release wrote."""
     if not isinstance(found, int) or found > newest:
-        raise UserError(f"{path} has format {found!r:.60}; this release reads up to {newest}. Upgrade waa_rl.")
+        fix = "Upgrade waa_rl." if isinstance(found, int) else "A format is a whole number."
+        raise UserError(f"{path} has format {found!r:.60}; this release reads up to {newest}. {fix}")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import yaml
@@ -32,14 +33,14 @@ def checked_text(path: Path) -> str:
 
 def read_yaml(path: Path, as_written: Collection[str] = ()) -> Any:
     """The values of the keys in `as_written` stay text, even if they look like 007, 12:30 or no."""
-    loader = yaml.SafeLoader(checked_text(path))
+    loader = yaml.SafeLoader(text := checked_text(path))
     try:
         if (root := loader.get_single_node()) is None:
             return None
         _keep_text(root, as_written, keep=False)
         return loader.construct_document(root)
     except (yaml.YAMLError, ValueError) as error:
-        raise _invalid(path, error) from None
+        raise invalid_yaml(path, text, error) from None
 
 
 def _keep_text(node: yaml.Node, keys: Collection[str], *, keep: bool) -> None:
@@ -53,12 +54,24 @@ def _keep_text(node: yaml.Node, keys: Collection[str], *, keep: bool) -> None:
         node.tag = "tag:yaml.org,2002:str"
 
 
-def _invalid(path: Path, error: Exception) -> UserError:
-    mark, problem = getattr(error, "problem_mark", None), str(getattr(error, "problem", "") or "")
-    advice = f"Check the indentation. {_QUOTE} if it holds ': ' or a backslash."
-    where = f"{path}, line {mark.line + 1}" if mark else str(path)
-    cause = f" ({problem[:80]})" if problem else ""
-    return UserError(f"{where}: not valid YAML{cause}. " + ("Indent with spaces." if r"'\t'" in problem else advice))
+def invalid_yaml(path: Path, text: str, error: Exception) -> UserError:
+    """The parser's complaint, at the line that a person should look at."""
+    if isinstance(error, yaml.reader.ReaderError):
+        line = text.count("\n", 0, error.position) + 1
+        return UserError(f"{path}, line {line}: it holds a control character. Delete that.")
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return UserError(f"{path}: not valid YAML. {_QUOTE} if it only looks like a date or a number.")
+    unclosed = error.context_mark if re.search("flow|quoted|simple key", error.context or "") else None
+    mark, problem = unclosed or error.problem_mark, shorten(str(error.problem), 80)
+    line = mark.line + 1 if mark else 1
+    advice = f"Check the indentation. {_QUOTE} if it holds ': ', a backslash or ${{name}}, or begins with a sign."
+    if r"'\t'" in problem:
+        advice = "Indent with spaces."
+    elif text.lstrip().startswith("```"):
+        advice = "Delete the ``` lines around it."
+    elif pasted := re.search("^ *\xa0|[:-]\xa0|\xa0:", text, re.MULTILINE):
+        line, advice = text.count("\n", 0, pasted.end()) + 1, "Replace its no-break spaces with ordinary ones."
+    return UserError(f"{path}, line {line}: not valid YAML ({problem}). {advice}")
 
 
 @lru_cache(64)  # Hydra reads its files again for each job of a sweep
@@ -69,7 +82,7 @@ def _check(text: str, path: Path) -> None:
             if isinstance(event, yaml.NodeEvent):
                 checker.node(event, "", 0)
     except yaml.YAMLError as error:
-        raise _invalid(path, error) from None
+        raise invalid_yaml(path, text, error) from None
 
 
 class _Checker:

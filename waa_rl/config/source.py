@@ -1,16 +1,33 @@
 """Hydra's reader of config files, for files as people save them."""
 
+import re
+from dataclasses import MISSING, fields
 from pathlib import Path
 
 from hydra._internal.core_plugins import file_config_source
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
+from waa_rl.config.schema import Config
 from waa_rl.yaml_files import checked_text
+
+_GLOBAL = "_global_"
+_ALWAYS_GLOBAL = "experiments", "technique"  # no settings lie under these names
+_SECTIONS = {field.name for field in fields(Config) if field.default is MISSING}
+
+
+def _package(text: str) -> str | None:
+    """Hydra itself misses this line after a `---` or another comment."""
+    for line in map(str.strip, text.splitlines()):
+        if named := re.match(r"#\s*@package\s+(\S+)", line):
+            return named[1]
+        if line and not line.startswith(("#", "---")):
+            break
+    return None
 
 
 class FileConfigSource(file_config_source.FileConfigSource):
-    """Hydra's own takes only UTF-8, misses the `@package` line after a byte-order mark, and has no limits.
+    """Hydra's own takes only UTF-8, and has no limits.
 
     It bears the same name, as Hydra refuses any other when a submitit job registers the plugins again.
     """
@@ -19,5 +36,10 @@ class FileConfigSource(file_config_source.FileConfigSource):
         path = Path(self.path, self._normalize_file_name(config_path))
         if not path.exists():
             return super().load_config(config_path)
-        text, origin = checked_text(path), f"{self.scheme()}://{self.path}"
-        return ConfigResult(self.provider, origin, OmegaConf.create(text), self._get_header_dict(text))
+        config = OmegaConf.create(text := checked_text(path))
+        package = _package(text) or (_GLOBAL if config_path.split("/")[0] in _ALWAYS_GLOBAL else None)
+        if package == _GLOBAL and isinstance(config, DictConfig):
+            for name, value in config.items_ex(resolve=False):
+                if name in _SECTIONS and value is None:  # its keys are all commented out
+                    del config[name]
+        return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", config, {"package": package})

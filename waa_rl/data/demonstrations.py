@@ -47,9 +47,11 @@ class Tally:
 
     def __str__(self) -> str:
         steps = self.steps_left_out.total() + self.steps_of_episodes_left_out
+        episodes = self.episodes_left_out.total()
+        left_out = f"{episodes} episode(s) and {steps} step(s)" if episodes or steps else "nothing"
         lines = [
             f"{self.source} ({', '.join(self.formats)}): took {self.episodes} episode(s) and {self.steps} step(s), "
-            f"{self.steps_with_reasoning} with reasoning; left out {self.episodes_left_out.total()} and {steps}."
+            f"{self.steps_with_reasoning} with reasoning; left out {left_out}."
         ]
         for what, reasons in (("episode", self.episodes_left_out), ("step", self.steps_left_out)):
             lines += [f"  {n} {what}(s): {why} (first: {self.examples[why]})" for why, n in reasons.most_common()]

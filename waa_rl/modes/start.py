@@ -15,6 +15,8 @@ from waa_rl.tracking.verdict import FEWEST_CHANGES, by_task, detectable_gain
 
 log = logging.getLogger(__name__)
 
+_HOPELESS_GAIN = 0.9
+
 
 def announce(run: Run, tasks: TaskSet | None, taught: Dataset | None = None) -> None:
     config = run.config
@@ -44,4 +46,6 @@ def evidence(run: Run) -> str:
     sample = f"{len(played)} episode(s) on " + f"{variants} variants of " * (variants > whole) + f"{whole} task(s)"
     if (gain := detectable_gain(pairs)) is None:
         return f"{sample}, which can show no gain: a verdict takes {FEWEST_CHANGES} held-out tasks or variants"
+    if gain > _HOPELESS_GAIN:
+        return f"{sample}, which can show a gain only if nearly every one turns from failure to success"
     return f"{sample}, which can detect a gain in success of about {gain:.2f} or more"

@@ -34,7 +34,7 @@ async def list_tasks(run: Run) -> None:
         for issue in entry["issues"]:
             say(f"    - {issue}", "yellow")
     say(
-        f"{len(entries)} tasks, {sum(not entry['issues'] for entry in entries.values())} with nothing against them.",
+        f"{len(entries)} task(s), {sum(not entry['issues'] for entry in entries.values())} with nothing against them.",
         "bold",
     )
     if verdicts := Counter(entry["audit"]["verdict"] for entry in entries.values() if "audit" in entry):

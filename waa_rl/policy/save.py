@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import transformers
+
 from waa_rl.files import read_json, write_json
 from waa_rl.policy.tiny.model import reply_template
 
@@ -13,6 +15,7 @@ _QWEN_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 
 
 def save_model(model: Any, processor: Any, folder: Path) -> None:
+    transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     if reply := reply_template(processor):

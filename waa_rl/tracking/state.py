@@ -33,6 +33,9 @@ class State:
     flat_advice: str = ""
     vm_hours: float | None = None
 
+    def __post_init__(self) -> None:
+        self._warned: set[str] = set()
+
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -60,7 +63,9 @@ class State:
         self.flat_steps = self.flat_steps + 1 if all(group.flat for group in groups) else 0
         if self.flat_steps:
             self.flat_advice = why_flat(groups)
-        if self.flat_steps == _WARN_AFTER_FLAT or self.flat_steps == self.step == trainer.steps < _WARN_AFTER_FLAT:
+        due = self.flat_steps == _WARN_AFTER_FLAT or self.flat_steps == self.step == trainer.steps < _WARN_AFTER_FLAT
+        if due and self.flat_advice not in self._warned:
+            self._warned.add(self.flat_advice)
             log.warning(
                 "Every group was flat in the last %d step(s), so the rewards taught nothing. %s",
                 self.flat_steps,

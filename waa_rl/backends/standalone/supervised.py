@@ -50,7 +50,7 @@ class SupervisedTrainer(BaseTrainer[Sequence[Example]]):
     async def validate(self, examples: Sequence[Example]) -> dict[str, Any]:
         """The loss on turns that are not taught, and how often the greedy reply is the demonstrated action."""
         size, judged = self.config.sft.batch_size, list[_Judged]()
-        with progress("validation", len(examples)) as show:
+        with progress("validation", len(examples), last_line=False) as show:
             for start in range(0, len(examples), size):
                 judged += await self.agent.executor.run(partial(self._judge, list(examples[start : start + size])))
                 show(len(judged), "")

@@ -46,7 +46,8 @@ def _read(path: Path) -> Read:
     """Nothing scored it, so it is taken on trust, and marked as counting in no rate."""
     match demo := _fields(read_yaml(path, _TEXT), ("format", "instruction", "steps"), str(path)):
         case {"instruction": str(instruction), "steps": [_, *_] as listed} if instruction.strip():
-            check_format(demo.get("format", _VERSION), _VERSION, path)
+            if str(version := demo.get("format", _VERSION)) not in ("1", "1.0"):
+                check_format(version, _VERSION, path)
             if len(instruction) > MAX_TASK_INSTRUCTION:
                 raise UserError(f"{path}: the instruction has over {MAX_TASK_INSTRUCTION:,} characters. Shorten it.")
             turns = tuple(_turn(step, path, number) for step, number in zip(listed, count(1)))

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from textwrap import shorten
 
 import yaml
 
 from waa_rl.errors import UserError, brief, suggest
 from waa_rl.limits import MAX_DEPTH, MAX_TEMPLATE_TEXT, MAX_VALUES
+from waa_rl.yaml_files import invalid_yaml
 
 NAME = "[a-z][a-z0-9_]*"
 PLACEHOLDER = re.compile(rf"\$(?:\$|({NAME})|\{{({NAME})\}})")
@@ -131,19 +131,8 @@ class Node:
 def parse(text: str, file: Path) -> Node:
     try:
         return _Reader(text, file).document()
-    except yaml.MarkedYAMLError as error:
-        unclosed = error.context_mark if re.search("flow|quoted|simple key", error.context or "") else None
-        mark, problem = unclosed or error.problem_mark, shorten(str(error.problem), 80)
-        line = mark.line + 1 if mark else 1
-        advice = f"Check the indentation. {_QUOTE} if it holds ': ', a backslash or ${{name}}, or begins with a sign."
-        if r"'\t'" in problem:
-            advice = "Indent with spaces."
-        elif pasted := re.search("^ *\xa0|[:-]\xa0|\xa0:", text, re.MULTILINE):
-            line, advice = text.count("\n", 0, pasted.end()) + 1, "Replace its no-break spaces with ordinary ones."
-        raise UserError(f"{file}, line {line}: not valid YAML ({problem}). {advice}") from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise UserError(f"{file}, line {line}: it holds a control character. Delete that.") from None
+    except yaml.YAMLError as error:
+        raise invalid_yaml(file, text, error) from None
 
 
 class _Reader:
