@@ -1,5 +1,5 @@
 # @package _global_
-# Both backends on the same tasks and layouts. It needs the engine (docs/verl.md).
+# Both backends on the same tasks and layouts. It needs the engine (docs/reference/verl.md).
 trainer:
   steps: 50
   eval_every: 10

@@ -5,7 +5,7 @@ import shlex
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def block(page, language):
@@ -27,7 +27,7 @@ def commands(page):
     return list(filter(None, (shlex.split(line, comments=True) for line in found)))
 
 
-def write_examples(folder, page=ROOT / "docs/extending.md"):
+def write_examples(folder, page=ROOT / "docs/reference/extending.md"):
     """The files that the page on extending names."""
     text = page.read_text()
     for name, content in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", text, re.DOTALL | re.MULTILINE):
@@ -37,6 +37,6 @@ def write_examples(folder, page=ROOT / "docs/extending.md"):
 
 def write_first_task(folder):
     """As it stands at the end of its page."""
-    parts = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/first-task.md").read_text(), re.DOTALL)
+    parts = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guide/3-write-tasks.md").read_text(), re.DOTALL)
     (folder / "my_tasks").mkdir()
     (folder / "my_tasks/archive.yaml").write_text("".join(parts))

@@ -36,7 +36,7 @@ def test_every_setting_has_one_row():
 
 
 def test_every_shipped_option_is_listed_with_its_group():
-    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE))
     options = {(path.parent.name, path.stem) for path in (ROOT / "conf").glob("*/*.yaml")}
     assert options and {(group, name) for group, name in options if f"`{name}`" not in rows[group]} == set()
 
@@ -51,8 +51,21 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_every_page_that_the_product_names_exists_and_every_page_is_in_the_index():
+    sources = (
+        path
+        for name in ("waa_rl", "conf", "experiments")
+        for kind in ("py", "yaml")
+        for path in (ROOT / name).rglob(f"*.{kind}")
+    )
+    named = {page for path in sources for page in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
+    assert len(named) > 10 and {page for page in named if not (ROOT / page).is_file()} == set()
+    indexed = {ROOT / "docs" / page for page in re.findall(r"\]\(([^)#]+)", (ROOT / "docs/README.md").read_text())}
+    assert {page for page in PAGES if page.name != "README.md"} == indexed
+
+
 def write_demo(folder):
-    settings = demo_folder(folder, block("supervised.md", "yaml"))
+    settings = demo_folder(folder, block("reference/recordings.md", "yaml"))
     for number in (1, 2, 3):
         screen = expert_steps(sim_task("press", number), (640, 400))[0][0]
         (folder / f"first/{number}.png").write_bytes(screen.png)
@@ -65,6 +78,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     write_examples(home)
     write_first_task(home)
+    (home / "my_conf/experiments/night.yaml").write_text(block("guide/5-train.md", "yaml"))
     run(home / "made", "trainer.steps=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=3", "trainer.eval_every=1")
     run(home / "made", "mode=export")
     (home / "outputs").mkdir()
@@ -123,7 +137,7 @@ def test_every_other_command_is_understood(monkeypatch, words):
 
 def test_a_users_env_and_algorithm_learn_from_their_own_folder(tmp_path):
     write_examples(tmp_path)
-    words = block("extending.md", "sh").split()[1:]
+    words = block("reference/extending.md", "sh").split()[1:]
     command = [*MAIN, *words, "hydra.run.dir=run", "record.groups_per_step=null"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

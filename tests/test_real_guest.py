@@ -1,5 +1,6 @@
-"""Mousepad, operated through WAA's unedited guest server and scored by WAA's own client. docs/waa.md enables it.
+"""Mousepad, operated through WAA's unedited guest server and scored by WAA's own client.
 
+docs/reference/waa.md says how to enable these tests.
 Each command gets a desktop of its own from real_guest.py. The coroutines here run beside it, as `FILE NAME FOLDER`.
 """
 
@@ -21,7 +22,9 @@ from waa_rl.envs.waa import WaaEnv
 from waa_rl.episode import Fault
 
 NEEDED = ("WAA_ROOT", "WAA_PYTHON", "WAA_GUEST_PYTHON")
-needs_guest = pytest.mark.skipif(not all(map(os.environ.get, NEEDED)), reason=f"set {', '.join(NEEDED)} (docs/waa.md)")
+needs_guest = pytest.mark.skipif(
+    not all(map(os.environ.get, NEEDED)), reason=f"set {', '.join(NEEDED)} (docs/reference/waa.md)"
+)
 
 ROOT = Path(__file__).resolve().parents[1]
 TRAINED, HELD_OUT = "apple", "pear"

@@ -335,7 +335,9 @@ def test_variants_or_whole_templates_are_held_out(tmp_path):
 
 
 def test_the_manuals_fragments_make_a_template(tmp_path):
-    blocks = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[1] / "docs/templates.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```yaml\n(.*?)```", (Path(__file__).parents[1] / "docs/reference/templates.md").read_text(), re.DOTALL
+    )
     head = "app: files\ninstruction: Do it.\nexpert: [&step {key: a, why: So.}, *step, *step]\n"
     shown = template(tmp_path, head + "".join(block for block in blocks if "app:" not in block))
     shown.variant(0).write(tmp_path / "home")

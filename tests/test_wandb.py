@@ -125,5 +125,5 @@ def test_one_command_saves_the_dashboard(tmp_path, monkeypatch):
     (saved,) = (asked["variables"] for asked in server.asked if "upsertView" in asked["query"])
     sections = json.loads(saved["spec"])["section"]["panelBankConfig"]["sections"]
     assert [section["name"] for section in sections] == ["Learning", "Reward health", "VM use", "Speed", "Episodes"]
-    documented = (ROOT / "docs/runs.md").read_text()
+    documented = (ROOT / "docs/reference/metrics.md").read_text()
     assert all(f"`{name}`" in documented for plots in SECTIONS.values() for plot in plots for name in plot)

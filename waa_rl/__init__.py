@@ -1,4 +1,4 @@
-"""Reinforcement learning for vision-language desktop agents. docs/extending.md lists the public names."""
+"""Reinforcement learning for vision-language desktop agents. docs/reference/extending.md lists the public names."""
 
 import os
 from typing import TYPE_CHECKING

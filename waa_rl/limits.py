@@ -1,4 +1,4 @@
-"""The limits on what is read, all well above real use. docs/limits.md lists them.
+"""The limits on what is read, all well above real use. docs/reference/limits.md lists them.
 
 The two files that run on their own in WAA's container keep theirs: `envs/waa/scorer.py` and `envs/templates/checks.py`.
 """

@@ -1,4 +1,4 @@
-# Anthropic's computer-use API, as a teacher. Screenshots go to the vendor: see docs/teachers.md.
+# Anthropic's computer-use API, as a teacher. Screenshots go to the vendor: see docs/reference/teachers.md.
 agent: claude
 model: claude-sonnet-5-6
 api_key_env: ANTHROPIC_API_KEY

@@ -1,4 +1,4 @@
-# OpenAI's computer-use API, as a teacher. Screenshots go to the vendor: see docs/teachers.md.
+# OpenAI's computer-use API, as a teacher. Screenshots go to the vendor: see docs/reference/teachers.md.
 agent: openai
 model: gpt-6.2-sol
 api_key_env: OPENAI_API_KEY

@@ -1,3 +1,3 @@
-# You, through a page in your browser: see docs/person.md.
+# You, through a page in your browser: see docs/reference/collecting.md.
 agent: person
 model: person

@@ -105,7 +105,7 @@ def cautions(config: Config, tasks: TaskSet) -> list[str]:
     if config.mode == "sft" and config.sft.grounding and not config.policy.prompt_builder().screen_first:
         notes.append(
             f"policy.prompt={config.policy.prompt} with policy.dialect={config.policy.dialect} puts the task before "
-            "the screenshot, so each grounding question pays for the whole image. See docs/grounding.md."
+            "the screenshot, so each grounding question pays for the whole image. See docs/reference/grounding.md."
         )
     evaluated = tasks.held_out or (tasks.train if config.mode == "eval" else [])
     if config.mode == "collect":

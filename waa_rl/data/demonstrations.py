@@ -84,7 +84,7 @@ class Dataset(Mapped[Episode]):
                 if episode := self._take(recording, tally):
                     self.task_numbers.append(numbers.setdefault(episode.task.id, len(numbers)))
             if not (tally.formats or repeated):
-                raise UserError(f"{key}={source} holds no {formats.KNOWN}. See docs/recordings.md.")
+                raise UserError(f"{key}={source} holds no {formats.KNOWN}. See docs/reference/recordings.md.")
         if not self.recordings:
             raise UserError(f"{key} holds no successful episode to teach.\n" + "\n".join(map(str, self.tallies)))
 

@@ -94,7 +94,7 @@ def _check_demonstrations(config: Config) -> None:
             if not (source.strip() and Path(source).expanduser().exists()):
                 raise UserError(
                     f"{key}={source}: no such folder or file. "
-                    "Use expert, a run directory, or a folder of demonstrations (docs/supervised.md)."
+                    "Use expert, a run directory, or a folder of demonstrations (docs/reference/recordings.md)."
                 )
     if config.mode == "sft" and sft.epochs and not config.taught_files:
         raise UserError(

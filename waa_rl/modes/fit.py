@@ -33,7 +33,8 @@ def with_fitting_prompt(config: Config, chosen: Collection[str]) -> Config:
                 changes[key] = value
                 if memory.estimate(shorter := replace(config, policy=replace(policy, **changes))).share <= most:
                     log.warning(
-                        "The full prompt is estimated not to fit hardware=%s, so this run uses %s (docs/prompts.md).",
+                        "The full prompt is estimated not to fit hardware=%s, so this run uses %s "
+                        "(docs/reference/prompts.md).",
                         config.hardware.name,
                         " ".join(f"policy.{key}={value}" for key, value in changes.items()),
                     )

@@ -111,7 +111,7 @@ def _warn_of_dialect(policy: PolicyConfig, facts: ModelFacts, own: str | None) -
 def _assume_size(config: Config, chosen: list[Preset], *, found: bool) -> None:
     """The model's own size is not known, so the plan rests on the preset's."""
     model, theirs = config.policy.model, chosen[0]["model"]
-    by_hand = "set policy.dimensions (docs/verl.md)"
+    by_hand = "set policy.dimensions (docs/reference/settings.md)"
     if found:
         log.warning(
             "The config of %s omits its size, so that of %s is used. If it differs, %s.", model, theirs, by_hand

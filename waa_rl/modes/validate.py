@@ -215,9 +215,8 @@ async def validate(run: Run) -> None:
             try:
                 detail, passed = await phase(), True
             except Fault as fault:
-                detail = (
-                    f"{fault.desktop or 'The policy'}: {fault}. {_FIXES.get(fault.cause, 'See Faults in docs/waa.md.')}"
-                )
+                fix = _FIXES.get(fault.cause, "See Faults in docs/reference/waa.md.")
+                detail = f"{fault.desktop or 'The policy'}: {fault}. {fix}"
             except UserError as error:
                 detail = str(error)
             seconds = time.monotonic() - started

@@ -2,42 +2,49 @@ app_name: waa-rl
 header: ""
 footer: ""
 template: |
-  waa-rl trains a vision-language agent to operate a desktop, by reinforcement learning.
+  waa-rl trains a vision-language model to operate a desktop, tells you whether it got better, and exports it.
 
   Usage: waa-rl [GROUP=OPTION ...] [KEY=VALUE ...]      (in a checkout: python main.py ...)
 
-    waa-rl                                        learn on the embedded desktop, on a CPU
-    waa-rl hydra.run.dir=outputs/mine             name the run; the same command resumes it
-    waa-rl -m algo=grpo,gigpo seed=1,2,3          a sweep
-    waa-rl experiments=miniwob seed=1             learn a public benchmark, in a real browser
-    waa-rl hardware=g5_xlarge dry_run=true        check a config and print its plan
-    waa-rl hardware=g5_xlarge mode=validate       check a Windows Agent Arena VM end to end
-    waa-rl hardware=g5_xlarge backend=verl        train with VAGEN; hardware=cpu rehearses it
-    waa-rl hardware=g5_xlarge launch=sky          on a rented GPU; or launch=ssh launch.host=HOST
-    waa-rl mode=eval policy.lora_checkpoint=outputs/mine
+  GROUP=OPTION picks one of the ready-made options below, and KEY=VALUE changes a single setting.
+  Add dry_run=true to any command to check it and see its plan, with nothing loaded or contacted.
 
-  Modes (mode=...):
-    train      reinforcement learning (the default)
-    eval       success for each task, with a confidence interval
-    compare    is run B better than run A? compare.runs=[A,B]
-    export     write the trained model in hydra.run.dir as merged weights, with a model card
-    act        carry out act.instruction="..." on a desktop
-    collect    keep the episodes of a teacher or a person, to teach from
-    sft        supervised training from an expert, recorded episodes or your demonstrations
-    validate   test the VMs and the model, and estimate the hours that the run will take
-    tasks      list the tasks and what is known against them; tasks.audit=true tries each
-    serve      offer the embedded desktop on loopback as if it were a VM
+  To begin:
+    waa-rl hydra.run.dir=outputs/mine               train a tiny model on a toy desktop; repeat it to resume
+    waa-rl mode=export hydra.run.dir=outputs/mine   turn that run into a model that you can use
+    waa-rl hardware=g5_xlarge mode=validate         test a Windows Agent Arena VM and a real model
+    waa-rl hardware=g5_xlarge                       train that model on the VM
+    waa-rl -m algo=grpo,gigpo seed=1,2,3            run every combination of these values
+
+  What to do (mode=...), in the order in which you will need it:
+    serve      offer the toy desktop on this machine as if it were a VM
+    validate   test the VMs and the model, and estimate how many hours the run will take
+    tasks      list the tasks and their known problems; tasks.audit=true tries each on a desktop
+    collect    record demonstrations from a script, a stronger model or yourself
+    sft        teach the model to imitate the demonstrations in sft.data
+    train      improve the model by reinforcement learning (the default)
     report     write report.html for the run or sweep in hydra.run.dir
-    dashboard  save a ready view in the wandb project
+    dashboard  save a view of the main metrics in your wandb project
+    eval       measure success on each held-out task, without training
+    compare    test whether run B is better than run A, given compare.runs=[A,B]
+    export     write the model of the run in hydra.run.dir to a folder of its own
+    act        have the model carry out act.instruction="..." on a desktop
 
-  Groups:
+  Groups and their options. env is the desktop, policy is who acts, hardware is the machine, launch is where
+  the job runs, backend is the trainer, algo and technique are how it learns, and experiments are whole runs.
+
   $APP_CONFIG_GROUPS
   Common keys:
-    trainer.steps, trainer.tasks_per_step, algo.group_size    episodes in a run = their product
-    trainer.lr, trainer.eval_episodes, seed
-    policy.model, policy.lora_checkpoint                      a hub name or folder; an adapter
-    env.task_dir, env.task_ids, env.eval_task_ids             lists are written [a,b]
-    env.server_url, env.evaluate_url, env.vms                 where the VMs are
-    wandb.mode                                                auto, online, offline or disabled
+    hydra.run.dir                         the folder for everything that the run produces
+    trainer.steps, trainer.max_hours      how long to train
+    trainer.lr, seed                      the learning rate and the random seed
+    trainer.eval_episodes                 how many held-out episodes judge the model
+    policy.model                          another model, by its hub name or its folder
+    policy.lora_checkpoint                an earlier run or adapter to start from, or to evaluate
+    env.templates, env.task_dir           a folder of task templates, or of WAA's task files
+    env.task_ids, env.eval_task_ids       the tasks to train on and to hold out, written as [a,b]
+    env.server_url, env.evaluate_url      the two addresses of one VM; env.vms lists several VMs
+    wandb.mode                            auto, online, offline or disabled
 
-  Add `--cfg job` to see every key with its value. docs/settings.md explains them all.
+  `--cfg job` prints every key with its value, and docs/reference/settings.md explains them.
+  The manual begins at docs/README.md.

@@ -71,7 +71,7 @@ class ModelChecks:
         trainer = self._trainer
         group = await self._rollouts.training_group(0)
         if len(group.episodes) < 2:
-            raise UserError(f"Episodes keep failing ({group.faults[-1]}). See Faults in docs/waa.md.")
+            raise UserError(f"Episodes keep failing ({group.faults[-1]}). See Faults in docs/reference/waa.md.")
         advantages, note = list(trainer.advantages(group, Rows.of(group))), ""
         if not any(advantages):
             # Short episodes rarely succeed. That says little about the real run, and must not excuse the update.

@@ -64,4 +64,4 @@ def _in_file(path: Path, instructions: Instructions, seen: set[Path]) -> Iterato
     elif {"action", "screenshot"} <= row.keys():
         yield pc_tracker.recording(path)
     elif name != "metrics.jsonl":
-        log.warning("%s is in no format that is known, so it is not read. See docs/recordings.md.", path)
+        log.warning("%s is in no format that is known, so it is not read. See docs/reference/recordings.md.", path)

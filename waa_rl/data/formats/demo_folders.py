@@ -53,14 +53,14 @@ def _read(path: Path) -> Read:
             turns = tuple(_turn(step, path, number) for step, number in zip(listed, count(1)))
             return Read(Episode(Task(path.parent.name, instruction), turns, 1.0, "done", replayed=True))
         case _:
-            raise UserError(f"{path} needs an `instruction` and a list of `steps`. See docs/supervised.md.")
+            raise UserError(f"{path} needs an `instruction` and a list of `steps`. See docs/reference/recordings.md.")
 
 
 def _turn(written: Any, path: Path, number: int) -> Turn:
     place = f"{path}, step {number}"
     step = _fields(written, ("screenshot", "action", "reasoning"), place)
     if not (step.get("screenshot") and isinstance(step.get("action"), str | dict)):
-        raise UserError(f"{place}: it needs a `screenshot` and an `action`. See docs/supervised.md.")
+        raise UserError(f"{place}: it needs a `screenshot` and an `action`. See docs/reference/recordings.md.")
     screen = StoredScreen(named_in(path.parent, step["screenshot"]))
     size = screen.size
     try:

@@ -148,7 +148,7 @@ class _Reader:
         if others:
             raise others[0].error("a second template begins here. Give it a file of its own.")
         if not first.value:
-            raise first.error("the file is empty. docs/first-task.md has a template to start from.")
+            raise first.error("the file is empty. docs/guide/3-write-tasks.md has a template to start from.")
         return first
 
     def _node(self, event: yaml.NodeEvent, depth: int) -> Node:

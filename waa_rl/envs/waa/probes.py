@@ -13,10 +13,12 @@ ScorerKind = Literal["waa_rl", "openadapt", "simulated"]
 
 _SILENT_SCORER = (
     "The port takes connections but nothing answers. Start the scorer; if it runs, the container's NAT is "
-    "sending port 5050 to Windows and needs the exemption in docs/waa.md."
+    "sending port 5050 to Windows and needs the exemption in docs/guide/2-connect-a-vm.md."
 )
-_NO_SCORER = "Start the scorer in the container, publish its port and open the tunnel (docs/waa.md)."
-_NO_GUEST = "Check that Windows has booted, port 5000 is published and the tunnel is open (docs/waa.md)."
+_NO_SCORER = "Start the scorer in the container, publish its port and open the tunnel (docs/guide/2-connect-a-vm.md)."
+_NO_GUEST = (
+    "Check that Windows has booted, port 5000 is published and the tunnel is open (docs/guide/2-connect-a-vm.md)."
+)
 
 
 def scorer_kind(probe: dict[str, Any]) -> ScorerKind:
@@ -53,7 +55,7 @@ async def identify(guest: Server, scorer: Server, seconds: float) -> dict[str, A
     if roles[1] == "guest":
         raise UserError(
             f"evaluate_url={scorer.url} is a guest server, which cannot score. "
-            "Point it at the scorer (port 5050 in the container; docs/waa.md)."
+            "Point it at the scorer (port 5050 in the container; docs/guide/2-connect-a-vm.md)."
         )
     for answer in (of_guest, of_scorer):
         if isinstance(answer, Fault) and answer.cause == "tunnel":
