@@ -111,8 +111,10 @@ def _scorer_warning(kind: str, task: Task) -> str | None:
         return f"{task.id} cannot be done on the embedded desktop: this only rehearses the protocol, and it scores 0."
     if kind == "openadapt" and (gap := openadapt_cannot_reward(task)):
         outcome = "Its FAIL is judged here instead" if task.infeasible else "Its zeros count as faults"
-        return f"OpenAdapt's server cannot reward {task.id}: {gap}. {outcome}; "
+        return (
+            f"OpenAdapt's server cannot reward {task.id}: {gap}. {outcome}; "
             "our scorer has no such gap (docs/reference/waa.md)."
+        )
     if kind == "openadapt" and (difference := openadapt_differs(task)):
         return f"OpenAdapt's server does not treat {task.id} as the benchmark does: {difference}."
     return None
