@@ -7,14 +7,17 @@ FLASH_ATTN ?= 1
 # Later wheels of torch are built for CUDA 13, which a driver before 580 cannot run.
 TORCH = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | awk -F. 'NR == 1 && /^[0-9]/ && $$1 < 580 { print "\"torch<2.11\"" }')
 
-.PHONY: run test lint verl-env
+.PHONY: run test test-long lint verl-env
 
 # Settings go in ARGS: make run ARGS="algo=grpo seed=1"
 run: .venv/.run
 	$(BIN)/python main.py $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not long" $(ARGS)
+
+test-long: .venv/.dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m long $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

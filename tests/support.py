@@ -12,7 +12,7 @@ from pathlib import Path
 import common
 import pytest
 from common import lines
-from forked import run_forked
+from forked import forked, run_forked
 
 from waa_rl import modes
 from waa_rl.envs.pool import Pool
@@ -57,9 +57,12 @@ def cli(folder, *overrides, cwd=None, **options):
     return subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=900, **options)
 
 
-@contextmanager
 def started(folder, *overrides):
-    arguments = command(folder, *overrides)
+    return forked(command(folder, *overrides))
+
+
+@contextmanager
+def started_afresh(arguments):
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             yield process

@@ -103,6 +103,7 @@ def test_a_tiny_adapter_outlives_the_cache_and_a_move(tmp_path, monkeypatch):
     assert not (tmp_path / "empty").exists()
 
 
+@pytest.mark.long
 def test_jobs_that_start_together_warm_start_once(tmp_path, monkeypatch):
     monkeypatch.setenv("WAA_RL_CACHE", str(tmp_path / "cache"))
     script = f"""

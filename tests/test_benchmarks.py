@@ -1,6 +1,8 @@
+import pytest
 from gpu_check import check
 
 
+@pytest.mark.long
 def test_the_gpu_check_runs_on_a_cpu_at_toy_size(tmp_path, capsys):
     check(tmp_path, True, ["trainer.steps=1"])
     said = capsys.readouterr().out

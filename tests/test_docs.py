@@ -139,7 +139,7 @@ def test_a_users_env_and_algorithm_learn_from_their_own_folder(tmp_path):
     write_examples(tmp_path)
     words = block("reference/extending.md", "sh").split()[1:]
     command = [*MAIN, *words, "hydra.run.dir=run", "record.groups_per_step=null"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = run_forked(command, tmp_path)
     assert done.returncode == 0, done.stderr
     summary = read(tmp_path / "run/summary.json")
     assert summary["eval_after"] > summary["eval_before"] + 0.15

@@ -26,6 +26,7 @@ def served(tmp_path_factory):
         yield "mode=eval", "policy=endpoint", *where
 
 
+@pytest.mark.long
 def test_greedy_replies_equal_the_local_models(tmp_path, served):
     common = "trainer.eval_episodes=1", "env.max_steps=2", "policy.max_new_tokens=8", "policy.describe_actions=false"
     common += "policy.prompt=native", "policy.screenshots=2"
@@ -45,6 +46,7 @@ def test_greedy_replies_equal_the_local_models(tmp_path, served):
         (["policy.prompt=native", "policy.screenshots=30", "env.max_steps=30"], "too long.*at most 1500"),
     ],
 )
+@pytest.mark.long
 def test_its_refusals_are_understood(tmp_path, served, settings, words):
     with pytest.raises(UserError, match=words):
         run(tmp_path, *served, *settings)

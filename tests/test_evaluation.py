@@ -169,6 +169,7 @@ def test_the_hours_leave_room_for_a_step_and_the_evaluations(monkeypatch):
 
 
 @needs_data
+@pytest.mark.long
 def test_the_benchmark_completes_all_stock_tasks_across_a_kill(tmp_path):
     crashing = min(path.stem for path in (DATA / "waa-tasks").rglob("notepad/*.json"))
     with FakeVm() as vm:

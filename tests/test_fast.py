@@ -95,6 +95,7 @@ def test_a_step_with_three_screenshots_a_prompt_has_the_stock_gradient(tmp_path,
     assert_a_step_has_the_stock_gradient(config_of(*settings), policy, queries, sample(policy, queries))
 
 
+@pytest.mark.long
 def test_smolvlm2_takes_a_step_with_three_screenshots_a_prompt_and_has_the_stock_gradient(tmp_path):
     config = config_of(*SMOLVLM2, *NATIVE, "policy.describe_actions=false", "trainer.max_grad_norm=1e9")
     policy = load_policy(config, tmp_path)
@@ -106,6 +107,7 @@ def test_smolvlm2_takes_a_step_with_three_screenshots_a_prompt_and_has_the_stock
     assert_a_step_has_the_stock_gradient(config, policy, [first, third], replies)
 
 
+@pytest.mark.long
 def test_smolvlm_has_the_processors_tokens_when_it_splits_pictures_into_tiles(tmp_path):
     tiles = "policy.image_processor.do_image_splitting=true", "policy.image_processor.size.longest_edge=1024"
     policy = load_policy(config_of("policy=smolvlm", *NATIVE, *tiles), tmp_path)

@@ -10,6 +10,7 @@ import tarfile
 import pytest
 from common import MAIN
 from fake_vm import FakeVm
+from forked import run_forked
 from manual import block, write_examples
 from support import ROOT, SHORT, cli, numbers, read, run
 from test_split import SWAP, move, settings, write_tasks
@@ -51,6 +52,7 @@ def stopped_at_3(whole, folder):
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.long
 def test_its_runs_resume_as_it_would_have_gone_on_and_report_evaluate_and_teach(release, tmp_path, kind):
     old, command = tmp_path / "old", (*COMMANDS[kind], "trainer.steps=6")
     write(release, old, *command)
@@ -79,6 +81,7 @@ def test_its_runs_resume_as_it_would_have_gone_on_and_report_evaluate_and_teach(
         assert numbers(tmp_path / "taught")[0]["train/grad_norm"] > 0
 
 
+@pytest.mark.long
 def test_its_run_on_a_vm_resumes_but_not_after_tasks_have_moved(release, tmp_path):
     with FakeVm() as vm:
         write_tasks(vm, tmp_path)
@@ -91,6 +94,7 @@ def test_its_run_on_a_vm_resumes_but_not_after_tasks_have_moved(release, tmp_pat
     assert [row["train/episodes"] for row in numbers(tmp_path / "run")] == [2, 2]
 
 
+@pytest.mark.long
 def test_the_examples_of_its_manual_run_unchanged(release, tmp_path):
     page = release / "docs/extending.md"
     write_examples(tmp_path, page)
@@ -99,7 +103,7 @@ def test_the_examples_of_its_manual_run_unchanged(release, tmp_path):
     assert " ".join(classes) in page.read_text()
     for name, words in (("lamps", lamps), ("classes", classes)):
         command = [*MAIN, *words, *SHORT, "record.groups_per_step=null", f"hydra.run.dir={name}"]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        done = run_forked(command, tmp_path)
         assert done.returncode == 0, done.stderr
         assert all(row["train/grad_norm"] > 0 for row in numbers(tmp_path / name))
     assert read(tmp_path / "lamps/summary.json")["trained_tasks"].keys() == {"lamps"}

@@ -1,10 +1,12 @@
 """The claims that matter most, at full size."""
 
+import pytest
 from chaos import chaos_run
 from common import lines
 from support import read, run
 
 
+@pytest.mark.long
 def test_the_default_run_learns_and_needs_the_screenshot(tmp_path):
     run(tmp_path / "run")
     summary = read(tmp_path / "run/summary.json")
@@ -14,6 +16,7 @@ def test_the_default_run_learns_and_needs_the_screenshot(tmp_path):
     assert run(tmp_path / "blank", *blanked) < 0.1
 
 
+@pytest.mark.long
 def test_under_chaos_no_reward_is_false_and_every_step_updates(tmp_path):
     """Held-out success needs some 50 steps to rise clear of its noise: see benchmarks/chaos.py."""
     found = chaos_run(tmp_path, steps=8, lr=1e-3)  # at the benchmark's rate, some orders of faults end in a collapse

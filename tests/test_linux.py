@@ -39,7 +39,11 @@ def _unavailable():
     return ""
 
 
-needs_sandbox = pytest.mark.skipif(bool(why := _unavailable()), reason=why)
+_skip_without_sandbox = pytest.mark.skipif(bool(why := _unavailable()), reason=why)
+
+
+def needs_sandbox(test):
+    return pytest.mark.long(_skip_without_sandbox(test))
 
 
 def run_async(test):

@@ -24,7 +24,7 @@ from waa_rl.errors import UserError
 from waa_rl.rollout.groups import demonstrate
 from waa_rl.tracking.episodes import read_records
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="install chromium")
+pytestmark = [pytest.mark.long, pytest.mark.skipif(not shutil.which("chromium"), reason="install chromium")]
 SMALL = "env=miniwob", "env.browsers=2", "env.reload=false", "env.max_steps=2", "algo.group_size=4"
 
 

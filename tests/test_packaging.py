@@ -4,9 +4,11 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
 from support import ROOT, read
 
 
+@pytest.mark.long
 def test_the_wheel_trains_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT]  # by way of an sdist
     subprocess.run(build, check=True, capture_output=True)

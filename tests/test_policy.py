@@ -51,6 +51,7 @@ def test_sampling_scoring_and_gradients_equal_the_stock_forward_pass(tmp_path, m
     torch.testing.assert_close({n: w.grad for n, w in policy.trainable().items()}, gradients, atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.long
 def test_smolvlm_with_shared_prefixes_equals_its_stock_forward_pass(tmp_path):
     policy = load_policy(config_of("policy=smolvlm", "policy.max_new_tokens=5"), tmp_path)
     for weight in policy.trainable().values():

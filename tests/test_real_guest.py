@@ -168,21 +168,25 @@ def test_the_guest_server_is_not_started_outside_its_namespaces(tmp_path):
     assert done.returncode == 1 and b"is not started" in done.stderr and not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 @needs_guest
 def test_a_save_prompt_does_not_survive_a_reset(folder):
     beside_the_guest(folder, leave_a_save_prompt)
 
 
+@pytest.mark.long
 @needs_guest
 def test_a_screen_with_only_the_servers_pointer_is_a_fault(folder):
     beside_the_guest(folder, empty_the_screen)
 
 
+@pytest.mark.long
 @needs_guest
 def test_a_template_pays_for_saved_work_and_not_for_the_last_episodes(folder):
     beside_the_guest(folder, play_a_windows_template)
 
 
+@pytest.mark.long
 @needs_guest
 def test_smolvlm_validates_trains_two_steps_and_resumes(folder):
     def main(name, *overrides):

@@ -37,6 +37,7 @@ def holds_secret(folder):
 
 
 @needs_sshd
+@pytest.mark.long
 def test_a_job_survives_cuts_and_detaching_then_stops_resumes_and_comes_back(host, tmp_path):
     (tmp_path / "gated.py").write_text(
         "import os\nfrom waa_rl.backends.standalone import Trainer\n"
@@ -180,6 +181,7 @@ elif sys.argv[1] == "down":
 
 
 @needs_sshd
+@pytest.mark.long
 def test_a_rented_job_is_capped_stored_torn_down_and_resumed_from_its_bucket(host, tmp_path, monkeypatch):
     home, bucket, folder = tmp_path / "machine", tmp_path / "bucket", tmp_path / "run"
     (tmp_path / "sky").write_text(STAND_IN.format(python=sys.executable, home=str(home), bucket=str(bucket)))

@@ -47,7 +47,8 @@ def test_a_stopped_run_continues_to_the_same_numbers(undisturbed, tmp_path, numb
             run(tmp_path, *RUN)
         process.send_signal(number)
         process.send_signal(signal.SIGCONT)
-        output = process.communicate()[0]
+        output = process.stdout.read()
+        process.wait()
     if number != signal.SIGKILL:
         summary = read(tmp_path / "summary.json")
         assert (process.returncode, summary["status"]) == (130, "interrupted")

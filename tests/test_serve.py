@@ -115,6 +115,7 @@ def test_a_port_in_use_is_named(tmp_path):
     assert done.returncode == 1 and f"Cannot listen on {vm.vm.server_url.removeprefix('http://')}" in done.stderr
 
 
+@pytest.mark.long
 def test_smolvlm_collects_episodes_over_http_and_plain_peft_loads_its_adapter(tmp_path):
     with serving(tmp_path / "serve") as vm:
         sizes = "trainer.steps=1", "algo.group_size=2", "env.max_steps=2", "trainer.eval_episodes=0"

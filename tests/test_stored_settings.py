@@ -1,10 +1,10 @@
 """A stored run goes on with its own values for every key that the user does not set."""
 
 import shutil
-import subprocess
 
 import pytest
 from common import MAIN
+from forked import run_forked
 from support import cli, numbers, read, run
 
 from waa_rl.tracking.run_directory import flat, read_config
@@ -66,8 +66,8 @@ def test_a_key_that_a_run_lacks_means_the_behaviour_from_before_it(stored):
 
 def test_a_sweep_does_not_evaluate_again_because_a_default_has_changed(tmp_path):
     command = [*MAIN, "-m", "mode=eval", "trainer.eval_episodes=2", f"hydra.sweep.dir={tmp_path}"]
-    subprocess.run(command, check=True, capture_output=True)
+    run_forked(command).check_returncode()
     path = tmp_path / "0/config.yaml"
     path.write_text(path.read_text().replace("gamma: 0.95", "gamma: 0.9"))
-    assert "has finished already" in subprocess.check_output(command, text=True)
+    assert "has finished already" in run_forked(command).stdout
     assert read(tmp_path / "0/summary.json")["episodes"] == 2

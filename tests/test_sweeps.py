@@ -2,14 +2,14 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import psutil
 import pytest
 import yaml
 from common import lines, serving
+from forked import run_forked
 from slurm import slurm
-from support import ROOT, SHORT, config_of, numbers, read, run, wait_for
+from support import ROOT, SHORT, config_of, numbers, read, run, started_afresh, wait_for
 
 from waa_rl import modes
 from waa_rl.errors import UserError
@@ -20,17 +20,8 @@ def command(folder, *overrides):
     return [sys.executable, ROOT / "main.py", "-m", f"hydra.sweep.dir={folder}", *overrides]
 
 
-def sweep(folder, *overrides, **options):
-    return subprocess.run(command(folder, *overrides), capture_output=True, text=True, timeout=900, **options)
-
-
-@contextmanager
-def sweeping(arguments):
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+def sweep(folder, *overrides):
+    return run_forked(command(folder, *overrides))
 
 
 def test_a_failed_job_spoils_no_other_and_a_repeat_skips_the_finished(tmp_path):
@@ -80,12 +71,13 @@ def test_rl_continues_from_the_supervised_job(tmp_path):
     assert second["eval_before"] == first["eval_after"] and f"adapter {tmp_path}/0" in done.stdout
 
 
+@pytest.mark.long
 def test_submitit_local_jobs_share_a_vm_and_one_is_preempted_saved_and_resumed(tmp_path):
     folder = tmp_path / "sweep"
     sizes = "trainer.steps=6", "trainer.tasks_per_step=1", "trainer.eval_episodes=0", "trainer.save_every=99"
     with serving(tmp_path / "serve", "serve.latency=0.01") as vms:
         settings = "hydra/launcher=submitit_local", "experiments=rehearse_waa", vms, *sizes, "seed=1,2"
-        with sweeping(command(folder, *settings)) as process:
+        with started_afresh(command(folder, *settings)) as process:
             wait_for(lambda: lines(folder / "0/metrics.jsonl"), process)
             for child in psutil.Process(process.pid).children(recursive=True):
                 if str(folder / "0/.lock") in [file.path for file in child.open_files()]:
@@ -99,10 +91,11 @@ def test_submitit_local_jobs_share_a_vm_and_one_is_preempted_saved_and_resumed(t
     assert sum(event.get("unscored_before", 0) for event in lines(tmp_path / "serve/serve.jsonl")) <= 1
 
 
+@pytest.mark.long
 def test_a_job_that_is_killed_outright_does_not_end_the_launcher_before_the_others(tmp_path):
     with serving(tmp_path / "serve", "serve.latency=0.3") as vms:
         settings = "hydra/launcher=submitit_local", "experiments=rehearse_waa", vms, "mode=eval", "seed=1,2"
-        with sweeping(command(folder := tmp_path / "sweep", *settings, "trainer.eval_episodes=6")) as process:
+        with started_afresh(command(folder := tmp_path / "sweep", *settings, "trainer.eval_episodes=6")) as process:
             wait_for((folder / "0/summary.json").exists, process)
             for child in psutil.Process(process.pid).children(recursive=True):
                 if str(folder / "0/.lock") in [file.path for file in child.open_files()]:
@@ -141,7 +134,9 @@ def test_a_job_on_a_real_slurm_is_requeued_and_ends_as_an_undisturbed_one(tmp_pa
     folder, settings = tmp_path / "sweep", (*SHORT, "trainer.steps=40", "trainer.save_every=99", "hardware.threads=1")
     run(tmp_path / "whole", *settings, "seed=1")
     with slurm(tmp_path / "slurm") as inside:
-        with sweeping([*inside, *command(folder, "hydra/launcher=submitit_slurm", *settings, "seed=1,2")]) as process:
+        with started_afresh(
+            [*inside, *command(folder, "hydra/launcher=submitit_slurm", *settings, "seed=1,2")]
+        ) as process:
             wait_for(lambda: lines(folder / "0/metrics.jsonl"), process)
             subprocess.run([*inside, "scancel", "--signal=USR2", "1_0"], check=True)
             said = process.communicate(timeout=900)[0]

@@ -137,6 +137,7 @@ def test_eval_reports_each_task_with_an_interval(tmp_path):
     assert wilson(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
 
 
+@pytest.mark.long
 def test_an_update_moves_smolvlm_the_way_the_advantages_point(tmp_path):
     with trainer_for(tmp_path, "policy=smolvlm", "algo.group_size=2", "env.max_steps=1", "policy.max_new_tokens=8") as (
         trainer,

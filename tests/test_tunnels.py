@@ -32,6 +32,7 @@ class Cutting(Trainer):
         return super().metrics(groups) | {"cut": self.host.cut() if self.policy.version == 1 else 0}
 
 
+@pytest.mark.long
 def test_training_goes_on_when_the_tunnels_are_cut(host, tmp_path, caplog):
     Cutting.host = host
     with serving(tmp_path / "serve", "serve.latency=0.02") as vms:

@@ -54,6 +54,7 @@ def test_an_export_loads_in_plain_transformers_and_replies_as_its_adapter_did(ta
     assert f"Verdict: {summary['eval_verdict']}" in card and "history: 1" in card and str(taught) not in card
 
 
+@pytest.mark.long
 def test_a_served_export_is_compared_with_its_base(taught, tmp_path):
     with serving_model(taught / "model") as where:
         done = cli(tmp_path / "served", *EVAL, "policy=endpoint", *where)

@@ -31,7 +31,7 @@ from waa_rl.episode import Episode, Group, Observation, Reply, Task, Turn
 from waa_rl.policy.load import load_policy
 from waa_rl.policy.runner import Query
 
-pytestmark = needs_verl
+pytestmark = [pytest.mark.long, needs_verl]
 ALGOS = ("gigpo", "grpo")
 
 

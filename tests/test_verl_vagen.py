@@ -21,7 +21,7 @@ from waa_rl.envs.addresses import vms_override
 from waa_rl.policy.load import load_policy
 from waa_rl.tracking.episodes import read_records
 
-pytestmark = needs_vagen
+pytestmark = [pytest.mark.long, needs_vagen]
 SMALL = ("trainer.tasks_per_step=4", "trainer.eval_episodes=12", "trainer.save_every=1", "trainer.keep_checkpoints=9")
 
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from common import lines
-from support import ROOT, SHORT, cli, config_of, numbers, read, started, wait_for
+from support import ROOT, SHORT, cli, command, config_of, numbers, read, started_afresh, wait_for
 
 from waa_rl.config.parse import as_values
 from waa_rl.launch.bundle import stage
@@ -108,7 +108,7 @@ def wandb_server(monkeypatch, home):
 
 def test_an_outage_does_not_stop_training(tmp_path, monkeypatch):
     folder, settings = tmp_path / "run", (*SHORT, "trainer.steps=12", "wandb.finish_seconds=2")
-    with wandb_server(monkeypatch, tmp_path) as server, started(folder, *settings) as process:
+    with wandb_server(monkeypatch, tmp_path) as server, started_afresh(command(folder, *settings)) as process:
         wait_for(lambda: lines(folder / "metrics.jsonl"), process)
         server.shutdown()
         server.server_close()

@@ -2,8 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -84,9 +85,12 @@ def parse_policy(values: Mapping[str, Any]) -> PolicyConfig:
     return _validated(PolicyConfig, values, ("policy",))
 
 
+_adapter: Callable[[type[T]], TypeAdapter[T]] = cache(TypeAdapter)  # they are slow to build
+
+
 def _validated(cls: type[T], values: Mapping[str, Any], prefix: tuple[str, ...]) -> T:
     try:
-        return TypeAdapter(cls).validate_python(values)
+        return _adapter(cls).validate_python(values)
     except ValidationError as errors:
         error = errors.errors()[0]
         # Pydantic also names the member of a union that it tried, as in "constrained-float".
