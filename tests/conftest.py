@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -19,6 +20,15 @@ for variable in ("WANDB_API_KEY", "WAA_RL_SCORER_TOKEN"):
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    if {"browser", "window"} & set(item.fixturenames):  # a real one
+        item.add_marker("long")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection walks through all that torch and transformers have imported
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,6 +3,7 @@
 That saves about 8 seconds a run. A test of what the command imports, or of how it exits, needs `subprocess`.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -23,6 +24,7 @@ _context.set_forkserver_preload(
 
 
 def _main(arguments, cwd, environment, outputs):
+    gc.freeze()  # or each collection would copy all the inherited memory
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)

@@ -82,13 +82,14 @@ def home(tmp_path_factory):
     run(home / "made", "trainer.steps=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=3", "trainer.eval_every=1")
     run(home / "made", "mode=export")
     (home / "outputs").mkdir()
-    (home / "outputs/mine").symlink_to(home / "made")
-    (home / "outputs/base").symlink_to(home / "made")
-    made, prompt = home / "made/checkpoints/step_1", config_of("hardware=g5_xlarge").policy.prompt_settings()
+    for name in ("mine", "base", "archive"):
+        (home / "outputs" / name).symlink_to(home / "made")
+    made, prompt = home / "made/checkpoints/step_1", config_of("policy=gui_owl_1_5_4b").policy.prompt_settings()
     manifest = {"prompt": prompt, "state": {}}
-    with new_checkpoint(home / "outputs/taught", 1, manifest, 1) as folder:  # as by the GPU profile's model
+    with new_checkpoint(home / "outputs/taught", 1, manifest, 1) as folder:  # as by the model of the guides
         shutil.copytree(made, folder, ignore=shutil.ignore_patterns(MANIFEST), dirs_exist_ok=True)
     run(home / "outputs/collected", "mode=collect", "policy=expert", "collect.episodes=2")
+    (home / "outputs/recorded").symlink_to(home / "outputs/collected")
     write_demo(home / "demos")
     for name in ("vs_code/9a", "vs_code/1b", "file_explorer/2c"):
         path = home / f"WindowsAgentArena/examples/{name}.json"

@@ -123,8 +123,9 @@ def test_a_dry_run_shows_slurms_resources_and_submits_nothing(tmp_path):
         (["experiments=sft_then_rl"], "needs the one before"),
     ],
 )
-def test_a_layout_that_cannot_work_is_refused(tmp_path, overrides, words):
-    done = sweep(tmp_path / "sweep", "hydra/launcher=submitit_slurm", *overrides, env=os.environ | {"PATH": ""})
+def test_a_layout_that_cannot_work_is_refused(tmp_path, monkeypatch, overrides, words):
+    monkeypatch.setenv("PATH", "")
+    done = sweep(tmp_path / "sweep", "hydra/launcher=submitit_slurm", *overrides)
     assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "sweep").exists()
 

@@ -11,6 +11,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pytest
 import test_other_trainers as others
 import torch
 from PIL import Image

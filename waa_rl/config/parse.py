@@ -2,13 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, cast, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -85,12 +85,14 @@ def parse_policy(values: Mapping[str, Any]) -> PolicyConfig:
     return _validated(PolicyConfig, values, ("policy",))
 
 
-_adapter: Callable[[type[T]], TypeAdapter[T]] = cache(TypeAdapter)  # they are slow to build
+@cache  # they are slow to build
+def _adapter(cls: type) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)
 
 
 def _validated(cls: type[T], values: Mapping[str, Any], prefix: tuple[str, ...]) -> T:
     try:
-        return _adapter(cls).validate_python(values)
+        return cast(T, _adapter(cast(type, cls)).validate_python(values))
     except ValidationError as errors:
         error = errors.errors()[0]
         # Pydantic also names the member of a union that it tried, as in "constrained-float".

@@ -1,12 +1,14 @@
 """Hydra's reader of config files, for files as people save them."""
 
 import re
+from copy import deepcopy
 from dataclasses import MISSING, fields
+from functools import lru_cache
 from pathlib import Path
 
 from hydra._internal.core_plugins import file_config_source
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from waa_rl.config.schema import Config
 from waa_rl.yaml_files import checked_text
@@ -14,6 +16,11 @@ from waa_rl.yaml_files import checked_text
 _GLOBAL = "_global_"
 _ALWAYS_GLOBAL = "experiments", "technique"  # no settings lie under these names
 _SECTIONS = {field.name for field in fields(Config) if field.default is MISSING}
+
+
+@lru_cache(64)  # Hydra reads each file several times, and again for each job of a sweep
+def _parsed(text: str) -> DictConfig | ListConfig:
+    return OmegaConf.create(text)
 
 
 def _package(text: str) -> str | None:
@@ -36,7 +43,7 @@ class FileConfigSource(file_config_source.FileConfigSource):
         path = Path(self.path, self._normalize_file_name(config_path))
         if not path.exists():
             return super().load_config(config_path)
-        config = OmegaConf.create(text := checked_text(path))
+        config = deepcopy(_parsed(text := checked_text(path)))
         package = _package(text) or (_GLOBAL if config_path.split("/")[0] in _ALWAYS_GLOBAL else None)
         if package == _GLOBAL and isinstance(config, DictConfig):
             for name, value in config.items_ex(resolve=False):
