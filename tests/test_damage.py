@@ -15,6 +15,7 @@ FILES = (
     *("episodes/000000_eval.jsonl", "episodes/000001_train.jsonl", "checkpoints/best/waa_rl.json"),
     *("evaluations/000000_eval.json", "evaluations/000002_eval.jsonl", "evaluations/000002_select.json"),
     *("base_model/model.safetensors", "base_model/config.json", "base_model/tokenizer.json"),
+    "base_model/chat_template.jinja",
 )
 
 
@@ -29,13 +30,14 @@ def whole(tmp_path_factory):
 def test_a_run_recovers_or_names_the_damage_and_keeps_what_is_whole(whole, tmp_path, name, damage):
     path = (folder := shutil.copytree(whole, tmp_path / "run")) / name
     path.unlink() if damage == "missing" else os.truncate(path, path.stat().st_size // 2 * (damage == "cut"))
+    steps = 3 if name.startswith("base_model/") else 2  # a further step has to use the model
     kept = {file: file.read_bytes() for file in folder.glob("checkpoints/step_*/*")}
     try:
-        run(folder, *RUN, "trainer.steps=2", "report.groups=0")
+        run(folder, *RUN, f"trainer.steps={steps}", "report.groups=0")
     except UserError as error:
         assert str(path.parent if path.parent.name == "base_model" else path) in str(error)
     else:
-        assert read(folder / "summary.json")["status"] == "finished" and numbers(folder)[-1] == numbers(whole)[-1]
+        assert read(folder / "summary.json")["status"] == "finished" and numbers(whole)[-1] in numbers(folder)[-2:]
     assert {file: file.read_bytes() for file in kept} == kept
 
 

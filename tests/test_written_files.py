@@ -181,6 +181,12 @@ def test_an_experiment_needs_no_header_and_may_have_an_empty_section(tmp_path, s
     assert config_of(f"hydra.searchpath=[file://{tmp_path}]", "experiments=mine").trainer.steps == 77
 
 
+def test_an_experiment_that_was_never_saved_is_refused(tmp_path):
+    path = put(tmp_path / "experiments/mine.yaml", "")
+    done = cli(tmp_path / "run", "experiments=mine", "--config-dir", str(tmp_path))
+    assert done.stderr == f"error: {path} is empty. Write its settings into it, and save it.\n"
+
+
 def test_a_package_line_counts_after_a_comment(tmp_path):
     put(tmp_path / "hardware/mine.yaml", "---\n# My desk\n# @package _global_\nhardware: {threads: 3}\n")
     assert config_of(f"hydra.searchpath=[file://{tmp_path}]", "hardware=mine").hardware.threads == 3

@@ -11,6 +11,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from waa_rl.config.schema import Config
+from waa_rl.errors import UserError
 from waa_rl.yaml_files import checked_text
 
 _GLOBAL = "_global_"
@@ -44,7 +45,10 @@ class FileConfigSource(file_config_source.FileConfigSource):
         if not path.exists():
             return super().load_config(config_path)
         config = deepcopy(_parsed(text := checked_text(path)))
-        package = _package(text) or (_GLOBAL if config_path.split("/")[0] in _ALWAYS_GLOBAL else None)
+        is_global = config_path.split("/")[0] in _ALWAYS_GLOBAL
+        if is_global and not text.strip():
+            raise UserError(f"{path} is empty. Write its settings into it, and save it.")
+        package = _package(text) or (_GLOBAL if is_global else None)
         if package == _GLOBAL and isinstance(config, DictConfig):
             for name, value in config.items_ex(resolve=False):
                 if name in _SECTIONS and value is None:  # its keys are all commented out

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers
+from jinja2 import TemplateSyntaxError
 from safetensors import SafetensorError
 
 from waa_rl.config.schema import TINY, Config, HardwareConfig, PolicyConfig
@@ -83,6 +84,7 @@ def _base(
     """The model and its processor. A run that has `begun` keeps the model that it began with, so less is checked."""
     device = choose_device(hardware)
     transformers.logging.disable_progress_bar()
+    named = f"policy.model={settings.model}" + (f" in {source}" if settings.model == TINY else "")
     try:
         if not begun:
             check_source(source, settings)
@@ -97,9 +99,8 @@ def _base(
             **_quantisation(settings, dtype),
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
-        place = f" in {source}" if settings.model == TINY else ""
         raise UserError(
-            f"policy.model={settings.model}{place} cannot be loaded: {str(error).strip().splitlines()[0][:400]}\n"
+            f"{named} cannot be loaded: {str(error).strip().splitlines()[0][:400]}\n"
             "It must be an image-text model with safetensors weights, in a folder or reachable on the hub."
         ) from error
     unexpected = () if begun else found["unexpected_keys"]
@@ -109,6 +110,7 @@ def _base(
         # On such a CPU, bitsandbytes would repack the weights at the first sample, for a kernel with no backward pass.
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
+    _check_processor(processor, named)
     _configure_processor(processor, settings)
     return model, processor
 
@@ -147,12 +149,21 @@ def _quantisation(settings: PolicyConfig, dtype: torch.dtype) -> dict[str, Any]:
     return {"quantization_config": config}
 
 
+def _check_processor(processor: Any, named: str) -> None:
+    """transformers loads one whose files are missing or cut short, which would fail only at the first prompt."""
+    if getattr(processor, "image_processor", None) is None or not getattr(processor, "chat_template", None):
+        raise UserError(f"{named} lacks an image processor or a chat template. Use one with both.")
+    if not processor.tokenizer.tokenize("Click"):
+        raise UserError(f"{named} has a tokenizer with no words. Copy its tokenizer.json again.")
+    question = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Click"}]}
+    try:
+        processor.apply_chat_template([question], tokenize=False)
+    except TemplateSyntaxError as error:
+        raise UserError(f"{named} has a damaged chat template ({error.message}). Copy that file again.") from error
+
+
 def _configure_processor(processor: Any, settings: PolicyConfig) -> None:
-    images = getattr(processor, "image_processor", None)
-    if images is None or not getattr(processor, "chat_template", None):
-        raise UserError(
-            f"policy.model={settings.model} lacks an image processor or a chat template. Use one with both."
-        )
+    images = processor.image_processor
     options = dict(settings.image_processor)
     if unknown := [key for key in options if not hasattr(images, key)]:
         raise UserError(f"policy.image_processor.{unknown[0]}: {type(images).__name__} has no such option. Remove it.")
