@@ -110,7 +110,7 @@ def test_a_native_prompt_with_three_screens_has_the_standalone_gradient(inside, 
 
 def test_ctrl_c_saves_and_leaves_nothing_and_the_resumed_run_is_the_same_run(inside, tmp_path):
     folder, whole = tmp_path / "run", tmp_path / "whole"
-    settings = *SMALL, "trainer.save_every=100"
+    settings = *SMALL, "trainer.save_every=100", "trainer.select_every=100"  # which would else follow the steps
     with running([*inside, *command(folder, "backend=verl", *settings, "trainer.steps=99")]) as process:
         wait_for(lambda: lines(folder / "metrics.jsonl"), process)
         started = psutil.Process(process.pid).children(recursive=True)

@@ -81,6 +81,6 @@ def _say_training(run: Run, summary: dict[str, Any], which: str) -> None:
     if (best := summary.get("best")) and best["step"] != steps and last is not None:
         say(
             f"Step {best['step']} did better on the selection episodes ({best['success']:.2f} against {last:.2f}), "
-            f"and is kept as {run.path / best['checkpoint']}. mode=eval can judge it."
+            f"and is kept as {run.path / best['checkpoint']}. That may be chance: mode=eval can judge it."
         )
     say(f"Run directory: {run.path}")
