@@ -1,6 +1,6 @@
 """Running the command in a process of its own, forked from one that has already imported torch and transformers.
 
-That saves about 8 seconds a run. A test of what the command imports, or of how it exits, needs `subprocess`.
+That saves about 8 seconds a run. A test of what the command imports, or of its atexit hooks, needs `subprocess`.
 """
 
 import gc

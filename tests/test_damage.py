@@ -37,7 +37,8 @@ def test_a_run_recovers_or_names_the_damage_and_keeps_what_is_whole(whole, tmp_p
     except UserError as error:
         assert str(path.parent if path.parent.name == "base_model" else path) in str(error)
     else:
-        assert read(folder / "summary.json")["status"] == "finished" and numbers(whole)[-1] in numbers(folder)[-2:]
+        assert read(folder / "summary.json")["status"] == "finished"
+        assert numbers(folder)[1 - steps] == numbers(whole)[-1]  # the row of step 2
     assert {file: file.read_bytes() for file in kept} == kept
 
 

@@ -69,5 +69,6 @@ def test_a_sweep_does_not_evaluate_again_because_a_default_has_changed(tmp_path)
     run_forked(command).check_returncode()
     path = tmp_path / "0/config.yaml"
     path.write_text(path.read_text().replace("gamma: 0.95", "gamma: 0.9"))
-    assert "has finished already" in run_forked(command).stdout
+    again = run_forked(command)
+    assert again.returncode == 0 and "has finished already" in again.stdout
     assert read(tmp_path / "0/summary.json")["episodes"] == 2
