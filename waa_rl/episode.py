@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from PIL import Image
 
+from waa_rl.actions.dialects.spaces import Places
 from waa_rl.actions.prompt import Prompt
 from waa_rl.actions.types import Action, Point, Size
 from waa_rl.limits import MAX_IMAGE_PIXELS
@@ -161,6 +162,8 @@ class Reply:
     entropy: float = 0.0
     """The mean, in nats, over its tokens."""
     truncated: bool = False
+    places: Places = field(default_factory=dict, hash=False)
+    """The names of the action's points, where it has any."""
 
 
 @dataclass(frozen=True)
@@ -182,9 +185,17 @@ class Turn:
     """What its agent needs of it at later turns. It is not stored."""
 
     @classmethod
-    def scripted(cls, observation: Observation, action: Action | None, actor: str, reasoning: str = "") -> "Turn":
+    def scripted(
+        cls,
+        observation: Observation,
+        action: Action | None,
+        actor: str,
+        reasoning: str = "",
+        places: Places | None = None,
+    ) -> "Turn":
         """A turn with no prompt and no reply. A student puts it in its own words."""
-        return cls(observation, Prompt("", "", (0, 0)), Reply(""), action, actor=actor, reasoning=reasoning)
+        reply = Reply("", places=places or {})
+        return cls(observation, Prompt("", "", (0, 0)), reply, action, actor=actor, reasoning=reasoning)
 
     @property
     def query(self) -> Query:

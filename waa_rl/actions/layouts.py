@@ -158,6 +158,7 @@ def _with_task(rules: str, task: str) -> str:
 
 LAYOUTS: dict[str, Layout] = {
     "calls": Layout(),
+    "names": Layout(),
     "qwen2_5_vl": Qwen25(),
     "qwen3_vl": Qwen3(),
     "qwen3_5": Qwen35(),

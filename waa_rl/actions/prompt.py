@@ -2,14 +2,16 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from PIL import Image
 
 from waa_rl.actions.dialects import DIALECTS, Frame
+from waa_rl.actions.dialects.spaces import Places
 from waa_rl.actions.layouts import LAYOUTS, Recalled, reasoning_of
 from waa_rl.actions.messages import Message
 from waa_rl.actions.types import Action, InvalidAction, Point, Size, points_of
@@ -85,6 +87,7 @@ class Step:
     reasoning: str = ""
     reply: str | None = None
     """None if another acted, so that it must be put in this model's words."""
+    places: Places = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -121,8 +124,8 @@ class PromptBuilder:
         one, other = (replace(self.build(task, [], (64, 64)), after="") for task in "ab")
         return one == other
 
-    def frame(self, screen: Size, pointer: Point | None = None) -> Frame:
-        return Frame(screen, self._shown_size(screen), pointer)
+    def frame(self, screen: Size, pointer: Point | None = None, places: Places | None = None) -> Frame:
+        return Frame(screen, self._shown_size(screen), pointer, {} if places is None else places)
 
     def _shown_size(self, screen: Size) -> Size:
         """A size that Qwen's processors leave alone, so that we know which pixels the model answers in."""
@@ -142,7 +145,7 @@ class PromptBuilder:
         rules = self._rules(instruction, frame)
         if not self.native:
             lines = [f"Task: {instruction}", *(["Your recent actions:"] if recalled else [])]
-            lines += [f"{number}. {self._recall(step.action, frame)}" for number, step in recalled]
+            lines += [f"{number}. {self._recall(step, frame)}" for number, step in recalled]
             return Prompt(rules, "\n".join(lines) + "\n", frame.shown, self.blank_screen)
         layout, first_shown = LAYOUTS[self.dialect], len(steps) + 2 - self.screenshots
         told = any(f"{{{slot}}}" in (self.system_prompt or "") for slot in TASK_SLOTS)
@@ -163,38 +166,48 @@ class PromptBuilder:
     def _recalled(self, number: int, step: Step, *, shown: bool) -> Recalled:
         frame, reply = self.frame(step.screen), step.reply
         if reply is None:
-            reply = "".join(self.demonstrated(step.action, step.screen, step.reasoning)) if step.action else _INVALID
+            parts = self.demonstrated(step.action, step.screen, step.reasoning, step.places) if step.action else ()
+            reply = "".join(parts) or _INVALID
         said = " ".join(reasoning_of(reply).split()) if step.action else ""
-        summary = said if said not in ("", NO_REASON_GIVEN) else self._recall(step.action, frame)
+        summary = said if said not in ("", NO_REASON_GIVEN) else self._recall(step, frame)
         if len(encoded := summary.encode(errors="replace")) > SUMMARY_LENGTH:
             summary = encoded[:SUMMARY_LENGTH].decode(errors="ignore") + "..."
         return Recalled(number, LAYOUTS[self.dialect].as_history(reply), summary, frame.shown if shown else None)
 
-    def _recall(self, action: Action | None, frame: Frame) -> str:
-        if action is None:
+    def _recall(self, step: Step, frame: Frame) -> str:
+        if (action := step.action) is None:
             return _INVALID
         if any(x >= frame.screen[0] or y >= frame.screen[1] for x, y in points_of(action)):
             return "(an action from before the screen changed size)"
-        return DIALECTS[self.dialect].recall(action, frame)
+        return DIALECTS[self.dialect].recall(action, replace(frame, places=step.places))
 
-    def parse(self, reply: str, screen: Size, pointer: Point | None = None) -> Action:
-        return DIALECTS[self.dialect].parse(reply, self.frame(screen, pointer))
+    def parse(self, reply: str, screen: Size, pointer: Point | None = None, places: Places | None = None) -> Action:
+        return DIALECTS[self.dialect].parse(reply, self.frame(screen, pointer, places))
 
-    def render(self, action: Action, screen: Size) -> str:
-        return DIALECTS[self.dialect].render(action, self.frame(screen))
+    def names_in(self, reply: str, screen: Size) -> list[str]:
+        """What must be found on the screen before `reply` can be parsed."""
+        asked: Places = defaultdict(lambda: (0, 0))
+        with suppress(InvalidAction):
+            self.parse(reply, screen, places=asked)
+        return list(asked)
 
-    def demonstrated(self, action: Action, screen: Size, reasoning: str = "") -> tuple[str, str]:
+    def render(self, action: Action, screen: Size, places: Places | None = None) -> str:
+        return DIALECTS[self.dialect].render(action, self.frame(screen, places=places))
+
+    def demonstrated(
+        self, action: Action, screen: Size, reasoning: str = "", places: Places | None = None
+    ) -> tuple[str, str]:
         """Another's step as this model's reply, in two parts: what is only shown, and what is taught.
 
         Teaching a bare action would train a reasoning model out of its format, and teaching a stock sentence would
         train it to say nothing else. So where there is no reasoning, a stock sentence is shown.
         """
-        call, layout = self.render(action, screen), LAYOUTS[self.dialect]
+        call, layout = self.render(action, screen, places), LAYOUTS[self.dialect]
         if not self.native:
             return "", call
         reply = layout.reply(reasoning.strip(), call)
         with suppress(InvalidAction):  # reasoning that quotes a call may change what the reply means
-            if reasoning.strip() and self.parse(reply, screen) == self.parse(call, screen):
+            if reasoning.strip() and self.parse(reply, screen, None, places) == self.parse(call, screen, None, places):
                 return "", reply
         if not layout.always_reasons:
             return "", call

@@ -78,7 +78,9 @@ class PromptedAgent(Agent):
 def query_of(
     builder: PromptBuilder, task: Task, turns: Sequence[Turn], seen: Observation, *, own: bool = True
 ) -> Query:
-    steps = [Step(t.action, t.observation.size, t.reasoning, t.reply.text if own else None) for t in turns]
+    steps = [
+        Step(t.action, t.observation.size, t.reasoning, t.reply.text if own else None, t.reply.places) for t in turns
+    ]
     prompt = builder.build(task.instruction, steps, seen.size)
     return Query(prompt, seen, screens_shown(prompt, turns))
 
@@ -86,7 +88,7 @@ def query_of(
 def turn_of(builder: PromptBuilder, query: Query, reply: Reply) -> Turn:
     seen, action, problem = query.observation, None, ""
     try:
-        action = builder.parse(reply.text, seen.size, seen.pointer)
+        action = builder.parse(reply.text, seen.size, seen.pointer, reply.places)
     except InvalidAction as error:
         problem = str(error)
     return Turn(seen, query.prompt, reply, action, problem, POLICY, reasoning_of(reply.text), query.earlier)

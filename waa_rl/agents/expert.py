@@ -13,8 +13,9 @@ _USE_DEMONSTRATIONS = "Set it to a folder of demonstrations, or to a run with su
 class Expert(Agent):
     async def act(self, context: Context) -> Turn | None:
         desktop = context.desktop
-        action = await desktop.expert(context.task)
-        return Turn.scripted(context.observation, action, "expert", desktop.expert_reasoning()) if action else None
+        if not (action := await desktop.expert(context.task)):
+            return None
+        return Turn.scripted(context.observation, action, "expert", desktop.expert_reasoning(), desktop.expert_places())
 
 
 def require_expert(key: str, env: Env, tasks: Sequence[Task], fix: str = _USE_DEMONSTRATIONS) -> None:

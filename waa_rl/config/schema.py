@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 
+from waa_rl.actions.dialects import NAMES
 from waa_rl.actions.prompt import PromptBuilder
 from waa_rl.algo import Algorithm
 from waa_rl.envs import Env
@@ -128,6 +129,11 @@ class PolicyConfig(Settings):
         """A server answers, and counts tokens."""
         return self.kind in ("endpoint", *VENDORS)
 
+    @property
+    def points(self) -> bool:
+        """The model names what it aims at, and its pointer finds that on the screen."""
+        return self.dialect == NAMES
+
     def __post_init__(self) -> None:
         """The file's text takes its place, so that a stored run, an adapter and a remote job need no file."""
         if self.system_prompt_file is not None:
@@ -223,6 +229,8 @@ class CollectConfig(Settings):
     tries: PositiveInt = 8
     successes: PositiveInt | None = None
     held_out: bool = False
+    labels: bool = False
+    max_hours: Positive | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -233,6 +241,8 @@ class GroundingConfig(Settings):
     questions: PositiveInt = 8
     screens: str | None = None
     evaluate: bool = False
+    pages: Count = 40
+    pointer_steps: PositiveInt = 400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -344,7 +354,8 @@ class Config(Settings):
 
     @property
     def uses_grounding(self) -> bool:
-        return self.sft.grounding > 0 if self.mode == "sft" else self.grounding.evaluate
+        """It may need labelled screens."""
+        return self.sft.grounding > 0 or self.policy.points if self.mode == "sft" else self.grounding.evaluate
 
     @property
     def taught_files(self) -> list[str]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from waa_rl.actions.types import Action, Size
+from waa_rl.actions.types import Action, Point, Size
 from waa_rl.episode import Fault, Label, Observation, Task
 from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt, Settings
 
@@ -59,6 +59,10 @@ class Desktop(ABC):
     def expert_reasoning(self) -> str:
         """Why the expert chose the action that it has just given, in a sentence. A student can learn to say it."""
         return ""
+
+    def expert_places(self) -> dict[str, Point]:
+        """The names of that action's points, for a student with `policy.dialect=names`."""
+        return {}
 
     async def labels(self) -> list[Label]:
         """The widgets on the latest screenshot. Asked only where `Env.has_labels`."""

@@ -1,5 +1,7 @@
 """`mode=collect`: any agent plays training tasks, and every episode is kept."""
 
+from waa_rl.data.grounding import screens
+from waa_rl.data.grounding.labelling import Labelling
 from waa_rl.envs.pool import Pool
 from waa_rl.errors import UserError
 from waa_rl.files import read_json
@@ -32,7 +34,8 @@ async def collect(run: Run) -> None:
             if kept.episodes:
                 say(f"Resuming after {kept.episodes} episode(s).")
             if kept.episodes < config.collect.episodes:
-                async with open_agent(run, tasks) as agent:
+                async with open_agent(run, tasks) as teacher:
+                    agent = Labelling(teacher, run.path / screens.FOLDER) if config.collect.labels else teacher
                     await _play(run, Collector(config, played, pool, agent, kept), kept)
         _say_outcome(run)
 

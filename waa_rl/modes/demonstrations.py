@@ -73,7 +73,8 @@ def preview(run: Run, dataset: Dataset) -> None:
 def _drawn(turn: Turn, config: Config) -> dict[str, Any]:
     image, size = turn.observation.image, turn.observation.size
     image.thumbnail(THUMBNAIL)
-    reply = config.policy.prompt_builder().demonstrated(turn.action, size, turn.reasoning) if turn.action else ()
+    builder = config.policy.prompt_builder()
+    reply = builder.demonstrated(turn.action, size, turn.reasoning, turn.reply.places) if turn.action else ()
     return {
         "picture": embedded(image, size),
         "action": turn.action and to_record(turn.action),

@@ -50,10 +50,14 @@ class LocalAgent(PromptedAgent):
         """Another's turn, with the prompt and the tokens of this model had it acted so. Call it on the executor."""
         *past, turn = map(self._within_reach, episode.turns[: number + 1])
         assert turn.action is not None
-        shown, taught = self.builder.demonstrated(turn.action, turn.observation.size, turn.reasoning)
+        places = turn.reply.places
+        shown, taught = self.builder.demonstrated(turn.action, turn.observation.size, turn.reasoning, places)
         query = self.query(episode.task, past, turn.observation, own=False)
         self._note(query.prompt)
-        prompt, reply = replace(query.prompt, prefill=shown), Reply(taught, self.policy.tokens_of(taught))
+        prompt, reply = (
+            replace(query.prompt, prefill=shown),
+            Reply(taught, self.policy.tokens_of(taught), places=places),
+        )
         return replace(turn, prompt=prompt, reply=reply, earlier=query.earlier)
 
     def _within_reach(self, turn: Turn) -> Turn:
@@ -64,7 +68,7 @@ class LocalAgent(PromptedAgent):
         starts = [0, *(end.end() for end in _SENTENCE_END.finditer(text))]
 
         def fits(start: int) -> bool:
-            _, taught = self.builder.demonstrated(action, turn.observation.size, text[start:])
+            _, taught = self.builder.demonstrated(action, turn.observation.size, text[start:], turn.reply.places)
             return len(self.policy.tokens_of(taught)) <= self.policy.settings.max_new_tokens
 
         first = 0 if fits(0) else bisect_left(starts, True, key=fits)

@@ -17,7 +17,7 @@ from waa_rl.policy.fast.runner import FastRunner
 from waa_rl.policy.policy import Policy
 from waa_rl.policy.save import REMOVED_PROCESSOR
 from waa_rl.policy.tiny.cache import cache_folder, tiny_for, tiny_for_run
-from waa_rl.tracking.checkpoint_files import find_adapter, find_model
+from waa_rl.tracking.checkpoint_files import POINTER, find_adapter, find_model, find_pointer
 
 
 def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Policy:
@@ -47,6 +47,7 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
         model = new_adapter(model, settings)
     policy = Policy(model, processor, settings, hardware)
     policy.base_fingerprint = base
+    _load_pointer(policy, checkpoint)
     # RL seldom sees a screen again in a later run, and the tiny model's tower is faster than the disk.
     recurring = (config.mode == "sft" or config.grounding.evaluate) and settings.model != TINY
     if recurring and config.sft.feature_disk_mb and isinstance(policy.runner, FastRunner):
@@ -57,7 +58,17 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
 
 def load_frozen(settings: PolicyConfig, hardware: HardwareConfig) -> Policy:
     """Outside any run."""
-    return Policy(*frozen_model(settings, hardware), settings, hardware)
+    _load_pointer(policy := Policy(*frozen_model(settings, hardware), settings, hardware), None)
+    return policy
+
+
+def _load_pointer(policy: Policy, checkpoint: Path | None) -> None:
+    settings = policy.settings
+    if not settings.points:
+        return
+    if path := checkpoint / POINTER if checkpoint else find_pointer(settings.model, settings.lora_checkpoint):
+        policy.pointer = policy.new_pointer().requires_grad_(False)
+        policy.pointer.load(path)
 
 
 def frozen_model(settings: PolicyConfig, hardware: HardwareConfig, *, dequantised: bool = False) -> tuple[Any, Any]:

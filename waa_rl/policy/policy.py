@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ from waa_rl.config.memory import MOST_LOGITS
 from waa_rl.config.schema import HardwareConfig, PolicyConfig
 from waa_rl.episode import Reply, Seed
 from waa_rl.errors import UserError
-from waa_rl.policy.fast.runner import FastRunner, supported
+from waa_rl.policy.fast.runner import FastRunner, is_smol, supported
+from waa_rl.policy.fast.sparse_vision import SparseVision
+from waa_rl.policy.fast.vision import Seen, Vision
+from waa_rl.policy.pointer.head import Pointer
 from waa_rl.policy.runner import Query, Runner
 
 
@@ -32,8 +36,14 @@ class Policy:
         self.version = 0
         self.base_fingerprint = ""
         self.base = model.get_base_model() if hasattr(model, "peft_config") else model
+        self.pointer: Pointer | None = None
+        if settings.points and (not is_smol(self.base.config) or processor.image_processor.do_image_splitting):
+            raise UserError(
+                f"policy.dialect=names needs a SmolVLM that sees one tile, and {settings.model} is not set up as one. "
+                "Use policy=smolvlm, or the model's own dialect."
+            )
         self.runner = (
-            FastRunner(self.base, processor, hardware)
+            FastRunner(self.base, processor, hardware, SparseVision if settings.points else Vision)
             if supported(self.base.config)
             else Runner(self.base, processor, hardware.micro_batch_tokens)
         )
@@ -46,6 +56,21 @@ class Policy:
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    @property
+    def _sparse_vision(self) -> SparseVision:
+        assert isinstance(self.runner, FastRunner)
+        assert isinstance(self.runner.vision, SparseVision)
+        return self.runner.vision
+
+    def new_pointer(self) -> Pointer:
+        return Pointer(self._sparse_vision.width, self._sparse_vision.side).to(self.base.device).eval()
+
+    @torch.no_grad()
+    def see(self, query: Query) -> Seen:
+        """The current screen, as a pointer reads it."""
+        with self._precision():
+            return self._sparse_vision.see(query.pictures[-1:])[0]
 
     def tokens_of(self, text: str) -> tuple[int, ...]:
         """A demonstrated reply as the tokens that would have sampled it."""
@@ -72,7 +97,14 @@ class Policy:
         """One reply for each query, drawn by its own seed whatever shares its batch. Temperature 0 is greedy."""
         with self._precision():
             parts = self._batches(queries)
-            return [reply for part in parts for reply in self._sample(queries[part], seeds[part], temperature)]
+            replies = [reply for part in parts for reply in self._sample(queries[part], seeds[part], temperature)]
+        return list(map(self._with_places, queries, replies))
+
+    def _with_places(self, query: Query, reply: Reply) -> Reply:
+        screen = query.observation.size
+        if self.pointer is None or not (names := self.builder.names_in(reply.text, screen)):
+            return reply
+        return replace(reply, places=self.pointer.find(self.see(query), names, screen))
 
     def _sample(self, queries: Sequence[Query], seeds: Sequence[Seed], temperature: float) -> list[Reply]:
         limit, device = self.settings.max_new_tokens, self.base.device

@@ -1,6 +1,8 @@
 """Playing tasks with any agent until enough episodes are kept, with further tries for those that have no success."""
 
 import logging
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -30,7 +32,8 @@ class Collector:
         self._running: Counter[str] = Counter()
         self._unscored: Counter[str] = Counter()
         self.stopped = ""
-        """Why the agent ended it early."""
+        """Why it ended early."""
+        self._deadline = time.monotonic() + 3600 * (config.collect.max_hours or math.inf)
 
     async def run(self, on_each: Callable[[], None]) -> None:
         workers = min(len(self._pool.desktops), self._agent.at_once or len(self._pool.desktops))
@@ -52,6 +55,8 @@ class Collector:
                 self._running[task.id] -= 1
             self._kept.add(number, group)
             self._note(task, group)
+            if time.monotonic() > self._deadline:
+                self.stopped = "collect.max_hours has passed."
             on_each()
 
     def _choose(self) -> Task | None:

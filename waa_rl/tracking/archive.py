@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,5 +69,6 @@ def _turn(record: dict[str, Any], png: bytes, before: list[Turn]) -> Turn:
     seen = Observation(png, pointer=pointer, volatile=[tuple(box) for box in record["volatile"]])
     action = record["action"] and from_record(record["action"])
     prompt, reply = Prompt.from_record(record["prompt"]), Reply(**_tuples(record["reply"]))
+    reply = replace(reply, places=_tuples(dict(reply.places)))
     actor, earlier = record.get("actor", POLICY), screens_shown(prompt, before)
     return Turn(seen, prompt, reply, action, record["problem"], actor, reasoning_of(reply.text), earlier)

@@ -21,6 +21,7 @@ FORMAT = 1
 MANIFEST = "waa_rl.json"
 TRAINING_STATE = "training_state.safetensors"
 EXPORTED = "model"
+POINTER = "pointer.safetensors"
 
 
 def _digest(path: Path) -> str:
@@ -110,6 +111,12 @@ def newest_whole(run: Path) -> tuple[Path, list[Path]] | None:
     if damaged:
         raise UserError(f"Every checkpoint in {run} is damaged. Restore one, or start again in a new directory.")
     return None
+
+
+def find_pointer(model: str, adapter: str | None) -> Path | None:
+    """Of the adapter or, failing that, the model that these `policy` settings name."""
+    folders = *([find_adapter(adapter)] if adapter else []), Path(find_model(model))
+    return next((folder / POINTER for folder in folders if (folder / POINTER).is_file()), None)
 
 
 def find_model(setting: str) -> str:

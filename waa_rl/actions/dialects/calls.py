@@ -55,9 +55,15 @@ class Calls(Dialect):
         refuse_leftovers(call.name, call.arguments)
         return action
 
+    def _read_point(self, arguments: Arguments, prefix: str, frame: Frame) -> a.Point:
+        return self.space.read(arguments.pop(f"{prefix}x", None), arguments.pop(f"{prefix}y", None), frame)
+
+    def _write_point(self, point: a.Point, prefix: str, frame: Frame) -> str:
+        return "{0}x={1}, {0}y={2}".format(prefix, *self.space.write(*point, frame))
+
     def _build(self, name: str, arguments: Arguments, frame: Frame) -> a.Action:
         def point(prefix: str = "") -> a.Point:
-            return self.space.read(arguments.pop(f"{prefix}x", None), arguments.pop(f"{prefix}y", None), frame)
+            return self._read_point(arguments, prefix, frame)
 
         match name:
             case _ if name in _AT_POINT:
@@ -81,7 +87,7 @@ class Calls(Dialect):
 
     def render(self, action: a.Action, frame: Frame) -> str:
         def point(x: int, y: int, prefix: str = "") -> str:
-            return "{0}x={1}, {0}y={2}".format(prefix, *self.space.write(x, y, frame))
+            return self._write_point((x, y), prefix, frame)
 
         match action:
             case a.Drag(x, y, end_x, end_y):

@@ -1,9 +1,13 @@
 """Coordinate spaces. Each dialect declares its own; none is guessed from the size of a number."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from waa_rl.actions.types import Action, InvalidAction, Point, Size, points_of
+
+Places = Mapping[str, Point]
+"""Where the things that an action names are."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,7 @@ class Frame:
     shown: Size
     """The size of the resized image that the model saw."""
     pointer: Point | None = None
+    places: Places = field(default_factory=dict, hash=False)
 
     def after(self, action: Action) -> "Frame":
         """For the next action of the same reply."""

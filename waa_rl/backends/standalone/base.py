@@ -83,6 +83,8 @@ class BaseTrainer(ABC, Generic[Batch]):
             save_model(policy.model, policy.processor, folder)
         else:  # left to decide for itself, peft asks the hub about the base model
             policy.model.save_pretrained(folder, save_embedding_layers=False)
+        if policy.pointer is not None:
+            policy.pointer.save(folder)
         tensors = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
         save_file(tensors, folder / TRAINING_STATE)
 

@@ -9,7 +9,7 @@ from waa_rl.backends.standalone.loop import train
 from waa_rl.backends.standalone.supervised import SupervisedTrainer
 from waa_rl.backends.standalone.trainer import Trainer
 from waa_rl.config.parse import import_class
-from waa_rl.config.schema import HardwareConfig
+from waa_rl.config.schema import Config, HardwareConfig
 from waa_rl.data.demonstrations import for_curriculum
 from waa_rl.data.examples import ExampleLoader
 from waa_rl.data.grounding.collect import labelled_screens
@@ -22,7 +22,9 @@ from waa_rl.errors import UserError
 from waa_rl.policy.agent import LocalAgent
 from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.load import load_policy
+from waa_rl.policy.pointer.fit import fit_pointer
 from waa_rl.rollout.daemon import RolloutDaemon, daemon_factory
+from waa_rl.tracking.checkpoint_files import find_pointer
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import Metrics
 
@@ -67,14 +69,23 @@ async def _reinforce(run: Run, pool: Pool, tasks: TaskSet) -> None:
     await train(run, rollouts, trainer, rollouts)
 
 
+def _brings_pointer(config: Config) -> bool:
+    return find_pointer(config.policy.model, config.policy.lora_checkpoint) is not None
+
+
 async def _teach(run: Run, pool: Pool, tasks: TaskSet, stored: Examples | None) -> None:
     config = run.config
-    questions, held_out = None, []
+    questions, screens, held_out = None, [], []
+    if config.sft.grounding or (config.policy.points and not (run.started or _brings_pointer(config))):
+        screens = await labelled_screens(config, run.path, pool, tasks, "train")
     if config.sft.grounding:
-        questions = Questions(config, await labelled_screens(config, run.path, pool, tasks, "train")).take
+        questions = Questions(config, screens).take
         held_out = await labelled_screens(config, run.path, pool, tasks, "held_out")
     make_daemon = daemon_factory(run.config, run.path, pool, tasks)
     agent = local_agent(run)
+    if config.policy.points and agent.policy.pointer is None:
+        labelled = [(screen.observation, screen.labels) for screen in screens]
+        agent.policy.pointer = fit_pointer(agent.policy, labelled, config.grounding, config.seed)
     examples = ExampleLoader(config, tasks.train, pool, stored.taught if stored else [], questions)
     trainer = SupervisedTrainer(config, agent, examples.epochs)
 

@@ -74,7 +74,7 @@ class SupervisedTrainer(BaseTrainer[Sequence[Example]]):
         for row, (turn, reply) in enumerate(zip(turns, policy.sample(unaided, [(0,)] * len(turns), 0.0), strict=True)):
             found, screen = None, turn.observation.size
             with suppress(InvalidAction):
-                found = self.agent.builder.parse(reply.text, screen)
+                found = self.agent.builder.parse(reply.text, screen, places=reply.places)
             assert turn.action is not None
             judged.append(_Judged(turn.action, found, screen, losses[row], len(replies[row])))
         return judged
@@ -98,7 +98,7 @@ class SupervisedTrainer(BaseTrainer[Sequence[Example]]):
     def _targets(self, example: Example, turn: Turn) -> list[dict[int, float]]:
         options: dict[tuple[int, ...], float] = defaultdict(float)
         for action, chance in (example.options or {}).items():
-            _, taught = self.agent.builder.demonstrated(action, turn.observation.size)
+            _, taught = self.agent.builder.demonstrated(action, turn.observation.size, places=turn.reply.places)
             options[self.policy.tokens_of(taught)] += chance
         return next_tokens(turn.reply.token_ids, options or {turn.reply.token_ids: 1.0})
 

@@ -40,5 +40,6 @@ def _read(path: Path, offset: int, number: int) -> Read:
         screen = StoredScreen(screen_path(path.parent, turn["screen"]))
         screen.digest = turn["screen"]
         action = turn["action"] and from_record(turn["action"])
-        turns.append(Turn.scripted(screen, action, turn["actor"], turn["reasoning"]))
+        places = {name: (x, y) for name, (x, y) in turn.get("places", {}).items()}
+        turns.append(Turn.scripted(screen, action, turn["actor"], turn["reasoning"], places))
     return Read(Episode(Task(**record["task"]), tuple(turns), record["reward"], record["ending"], record["desktop"]))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from PIL import Image
 
+from waa_rl.actions.types import Point
 from waa_rl.episode import Box, Label
 
 _LONGEST_NAME = 60  # beyond this it is a description
@@ -29,6 +30,12 @@ def fair(labels: Iterable[Label], screenshot: Image.Image) -> list[Label]:
         if readable and all(_within(one.box, outer.box) for one in namesakes) and _drawn(outer.box, screenshot):
             kept.append(outer)
     return kept
+
+
+def label_at(point: Point, labels: Iterable[Label]) -> Label | None:
+    """The smallest that holds it."""
+    holding = (label for label in labels if _within((*point, point[0] + 1, point[1] + 1), label.box))
+    return min(holding, key=lambda label: _area(label.box), default=None)
 
 
 def _area(box: Box) -> int:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from waa_rl.actions import Click
-from waa_rl.actions.dialects import DIALECTS
+from waa_rl.actions.dialects import DIALECTS, NAMES
 from waa_rl.actions.dialects.spaces import Fractions
 from waa_rl.actions.types import Action, Size
 from waa_rl.config.schema import Config
@@ -28,6 +28,7 @@ class Questions:
         self._screens, self._seed, self._count = screens, config.seed, config.sft.questions
         self._each = config.grounding.questions
         self._fractions = isinstance(DIALECTS[config.policy.dialect].space, Fractions)
+        self._named = config.policy.dialect == NAMES
 
     def take(self, step: int) -> list[Example]:
         """Each screen comes up once in an epoch. One with few widgets is asked about some of them again."""
@@ -37,9 +38,9 @@ class Questions:
             for number in np.resize(rng.permutation(len(screen.labels)), self._each):
                 label, seen = screen.labels[number], screen.observation
                 click, options = aim(label.box, seen.size, self._fractions, rng)
-                turn = Turn.scripted(seen, click, "label")
+                turn = Turn.scripted(seen, click, "label", places={label.name: (click.x, click.y)})
                 episode = Episode(replace(screen.task, instruction=instruction(label)), (turn,), 1.0, "done")
-                examples.append(Example(episode, 0, options))
+                examples.append(Example(episode, 0, None if self._named else options))
         return examples[: self._count]
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from waa_rl.actions.types import EXTRA_ACTIONS, Action, Wait
+from waa_rl.actions.types import EXTRA_ACTIONS, Action, Point, Wait
 from waa_rl.concurrency import off_loop, uninterrupted
 from waa_rl.envs.base import Desktop
 from waa_rl.envs.linux.apps import APPS, apps_of, launch_command
@@ -110,6 +110,9 @@ class LinuxDesktop(Desktop):
 
     def expert_reasoning(self) -> str:
         return self._script.reasoning
+
+    def expert_places(self) -> dict[str, Point]:
+        return self._script.places
 
     async def score(self, task: Task, final_action: Action | None) -> float:
         sandbox, variant = self._sandbox, self._variant

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from waa_rl.actions.types import Action, Wait
+from waa_rl.actions.types import Action, Point, Wait
 from waa_rl.envs.linux.widgets import Widget, find
 from waa_rl.envs.templates import Step, Target
 from waa_rl.errors import suggest
@@ -17,6 +17,8 @@ class Script:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.reasoning = ""
+        self.places: dict[str, Point] = {}
+        """Of the last action's targets, those that a name alone picks out."""
         self.lost = ""
         """Once it has given up: what it looked for, and what was there."""
         self._count = len(steps)
@@ -31,13 +33,16 @@ class Script:
     def next_action(self, widgets: Sequence[Widget]) -> Action | None:
         if not self._steps:
             return None
-        points = []
+        points, self.places = [], {}
         for target in self.targets:
             if not (widget := find(target, widgets)):
                 return self._missing(target, widgets)
             points.append(widget.point(target.at))
         step = self._steps.popleft()
         self.reasoning, self._waits = step.why, 0
+        for target, point in zip(step.targets, points, strict=True):
+            if target.name and not target.nth and target.at == (0.5, 0.5):
+                self.places[target.name] = point
         return step.action(*points)
 
     def _missing(self, target: Target, widgets: Sequence[Widget]) -> Action | None:

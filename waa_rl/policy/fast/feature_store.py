@@ -47,18 +47,19 @@ class FeatureStore:
     def _path(self, key: object) -> Path:
         return self._folder / f"{hashlib.sha256(repr((self._maker, key)).encode()).hexdigest()}.safetensors"
 
-    def get(self, key: object) -> Tensor | None:
+    def get(self, key: object) -> dict[str, Tensor] | None:
         path = self._path(key)
         try:
-            features: Tensor = load(path.read_bytes())["features"]
-        except (OSError, SafetensorError, KeyError):
+            seen: dict[str, Tensor] = load(path.read_bytes())
+        except (OSError, SafetensorError):
             return None
         with suppress(OSError):
             os.utime(path)
-        return features
+        return seen if "features" in seen else None
 
-    def put(self, key: object, features: Tensor) -> None:
-        if not self._writable or len(data := save({"features": features.cpu().contiguous()})) > self._limit:
+    def put(self, key: object, seen: dict[str, Tensor]) -> None:
+        data = save({name: values.cpu().contiguous() for name, values in seen.items()})
+        if not self._writable or len(data) > self._limit:
             return
         partial = self._folder / f"{uuid.uuid4().hex}.partial"
         try:

@@ -32,12 +32,16 @@ def supported(config: Any) -> bool:
     return known and set(getattr(text, "layer_types", None) or ()) <= {"full_attention", "linear_attention"}
 
 
+def is_smol(config: Any) -> bool:
+    return config.model_type in _SMOL_TYPES and supported(config)
+
+
 class FastRunner(Runner):
-    def __init__(self, model: Any, processor: Any, hardware: HardwareConfig) -> None:
+    def __init__(self, model: Any, processor: Any, hardware: HardwareConfig, vision: type[Vision] = Vision) -> None:
         super().__init__(model, processor, hardware.micro_batch_tokens)
         if hardware.dtype == "float32":
             use_onednn(model)
-        self.vision = Vision(model, processor.image_processor, hardware.feature_cache_mb * 2**20)
+        self.vision = vision(model, processor.image_processor, hardware.feature_cache_mb * 2**20)
         self.graphs = Graphs(CudaRecorder() if hardware.cuda_graphs and model.device.type == "cuda" else None)
         self._rows = Rows(model, processor, self.text)
         self._decoder = Decoder(model, getattr(torch, hardware.dtype), snapshot=False)

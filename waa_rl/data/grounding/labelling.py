@@ -1,0 +1,46 @@
+"""`collect.labels=true`: a teacher's episodes give labelled screens too, and names for its clicks."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from waa_rl.actions.types import Action, Point, points_of
+from waa_rl.agents import Agent, Context
+from waa_rl.data.grounding import screens
+from waa_rl.data.grounding.labels import fair, label_at
+from waa_rl.episode import Episode, Label, Observation, Turn
+
+
+class Labelling(Agent):
+    def __init__(self, teacher: Agent, folder: Path) -> None:
+        self._teacher, self._folder, self.at_once = teacher, folder, teacher.at_once
+        self._labels: WeakKeyDictionary[Observation, list[Label]] = WeakKeyDictionary()
+        self._number = max((int(path.stem) + 1 for path in screens.episode_paths(folder, "train")), default=0)
+
+    async def act(self, context: Context) -> Turn | None:
+        labels = fair(await context.desktop.labels(), context.observation.image)
+        if (turn := await self._teacher.act(context)) is None:
+            return None
+        self._labels[turn.observation] = labels
+        if turn.reply.places or not turn.action:
+            return turn
+        return replace(turn, reply=replace(turn.reply, places=_named(turn.action, labels)))
+
+    def scored(self, episode: Episode) -> None:
+        """A label is true whether or not the teacher succeeds."""
+        seen = [(turn.observation, labels) for turn in episode.turns if (labels := self._labels.get(turn.observation))]
+        screens.write_episode(screens.episode_path(self._folder, "train", self._number), episode.task, "", seen)
+        self._number += 1
+        self._teacher.scored(episode)
+
+    def playing(self) -> AbstractAsyncContextManager[object]:
+        return self._teacher.playing()
+
+    def recorded(self, turns: Sequence[Turn], turn: Turn) -> list[Turn]:
+        return self._teacher.recorded(turns, turn)
+
+
+def _named(action: Action, labels: Sequence[Label]) -> dict[str, Point]:
+    return {label.name: point for point in points_of(action) if (label := label_at(point, labels))}
