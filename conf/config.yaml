@@ -1,6 +1,6 @@
 # Defaults are in the dataclasses (waa_rl/config/schema.py); these files hold the differences.
 # Order matters: a hardware profile may replace env and policy, a backend turns off what it lacks, and an experiment
-# may replace anything but a technique.
+# may replace anything but a technique. experiments=overnight switches `night` on.
 defaults:
   - dataclass_defaults
   - _self_
@@ -10,6 +10,10 @@ defaults:
   - hardware: cpu
   - backend: standalone
   - launch: local
+  - night: null
+  - optional night/env: ${night}-${env}
+  - optional night/pair: ${night}-${env}-${policy}
+  - optional night/backend: ${night}-${backend}
   - experiments: null
   - technique: null
   - override hydra/help: waa_rl

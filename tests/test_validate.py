@@ -3,7 +3,7 @@
 import pytest
 from fake_vm import QUICK, FakeVm
 from random_models import save_random
-from support import read, run
+from support import lines, read, run
 
 from waa_rl.backends.standalone import Trainer
 from waa_rl.errors import UserError
@@ -30,7 +30,31 @@ def phases(folder):
 def test_it_passes_on_the_embedded_desktop_with_no_vm(tmp_path, capsys):
     run(tmp_path, "mode=validate")
     assert phases(tmp_path) == [True] * 5
-    assert "Estimate for the configured run" in capsys.readouterr().out.splitlines()[-1]
+    estimate, expected = capsys.readouterr().out.splitlines()[-2:]
+    assert "Estimate for the configured run" in estimate
+    found = read(tmp_path / "validate.json")["yield"]
+    assert (found["episodes"], found["sample"]["groups"]) == (280 * 8 * 8, 8) and found["sample"]["varied"] > 0
+    assert f"17920 training episodes, in 2240 groups of 8. Rewards varied in {found['sample']['varied']} of" in expected
+    assert "can detect a gain in success of about 0.07" in expected
+
+
+def test_the_yield_of_a_hopeless_night_says_so_and_its_hours_bound_its_episodes(tmp_path, capsys):
+    run(
+        tmp_path,
+        "mode=validate",
+        "validate.phase=4",
+        "env.max_steps=1",
+        "env.task_ids=[confirm]",
+        "trainer.max_hours=1e-3",
+    )
+    found = read(tmp_path / "validate.json")["yield"]
+    assert found["sample"]["varied"] == 0 and found["groups"] == int(3.6 / found["sample"]["seconds"])
+    assert "RL alone may learn nothing" in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_the_episodes_of_its_updates_are_short(tmp_path):
+    run(tmp_path, "mode=validate", "validate.max_steps=1", "validate.groups=0")
+    assert [row["train/turns"] for row in lines(tmp_path / "validate/metrics.jsonl")] == [8] * 3
 
 
 def test_it_passes_over_http_and_its_estimate_follows_the_run(tmp_path):

@@ -20,6 +20,8 @@ from waa_rl.errors import suggest
 from waa_rl.settings import key_of
 from waa_rl.yaml_files import checked_text
 
+_UNLISTED = "hydra", "night"  # folders of conf/ that are no choice of the user's
+
 
 def _defaults(cls: type) -> dict[str, Any]:
     values = {}
@@ -54,7 +56,7 @@ def register() -> None:
 def help_text() -> str:
     """What Hydra would print for a bare --help, without the two seconds that it takes to list its groups."""
     conf = ROOT / "conf"
-    folders = [path for path in (*conf.iterdir(), ROOT / "experiments") if path.is_dir() and path.name != "hydra"]
+    folders = [path for path in (*conf.iterdir(), ROOT / "experiments") if path.is_dir() and path.name not in _UNLISTED]
     groups = sorted(f"{one.name}: {', '.join(sorted(path.stem for path in one.glob('*.yaml')))}\n" for one in folders)
     template: str = yaml.safe_load((conf / "hydra" / "help" / "waa_rl.yaml").read_text())["template"]
     return template.replace("$APP_CONFIG_GROUPS", "".join(groups))

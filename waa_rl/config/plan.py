@@ -7,7 +7,7 @@ from waa_rl.config.schema import EXPERT, VENDORS, Config
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Task
 
-LOADS_MODEL = ("train", "eval", "sft", "collect", "act", "validate")
+LOADS_MODEL = ("train", "eval", "sft", "collect", "act", "validate", "overnight")
 _MOST_LISTED = 20
 _SHARING = {
     "sleep": "vLLM parks its weights in host memory during each update",
@@ -95,7 +95,7 @@ def task_list(tasks: TaskSet) -> str:
 def cautions(config: Config, tasks: TaskSet) -> list[str]:
     notes = list(tasks.warnings)
     episodes = config.trainer.eval_episodes
-    if config.mode in ("train", "sft") and episodes and not tasks.held_out:
+    if config.mode in ("train", "sft", "overnight") and episodes and not tasks.held_out:
         notes.append("No task is held out, so nothing will be evaluated. Name some in env.eval_task_ids.")
     if config.launch.name == "sky" and config.hardware.gpus and not config.policy.local:
         notes.append(f"hardware={config.hardware.name} rents a GPU that this policy does not use. Set hardware=cpu.")

@@ -177,7 +177,9 @@ class TrainerConfig(Settings):
     stop_at_success: Operational[Annotated[float, Gt(0), Le(1)] | None] = None
     max_hours: Operational[Positive | None] = None
     stop_after_flat: Operational[Count] = 20
+    on_flat: Operational[Literal["fail", "finish"]] = "fail"
     max_staleness: Operational[Count] = 0
+    only_tasks: Operational[list[str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,6 +233,7 @@ class CollectConfig(Settings):
     held_out: bool = False
     labels: bool = False
     max_hours: Positive | None = None
+    until_varied: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,6 +246,18 @@ class GroundingConfig(Settings):
     evaluate: bool = False
     pages: Count = 40
     pointer_steps: PositiveInt = 400
+
+
+@dataclass(frozen=True, kw_only=True)
+class OvernightConfig(Settings):
+    hours: Operational[Positive | None] = None
+    teacher: Operational[str | None] = EXPERT
+    teacher_settings: Operational[dict[str, Any]] = field(default_factory=dict)
+    no_demonstrations: list[str] = field(default_factory=list)
+    student: dict[str, Any] = field(default_factory=dict)
+    teach_lr: Positive = 1e-4
+    teach_lr_half_life: Positive | None = None
+    probe_tries: Annotated[int, Ge(2)] = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -263,6 +278,8 @@ class ServeConfig(Settings):
 class ValidateConfig(Settings):
     phase: Annotated[int, Ge(1), Le(5)] = 5
     max_steps: PositiveInt = 3
+    groups: Count = 8
+    sample_minutes: Positive = 15.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -322,7 +339,19 @@ class ActConfig(Settings):
 
 
 Mode = Literal[
-    "train", "eval", "sft", "collect", "compare", "export", "act", "validate", "tasks", "serve", "report", "dashboard"
+    "train",
+    "eval",
+    "sft",
+    "collect",
+    "compare",
+    "export",
+    "act",
+    "validate",
+    "tasks",
+    "serve",
+    "report",
+    "dashboard",
+    "overnight",
 ]
 
 
@@ -339,6 +368,7 @@ class Config(Settings):
     backend: BackendConfig
     sft: SftConfig
     grounding: GroundingConfig
+    overnight: OvernightConfig = field(default_factory=OvernightConfig)
     act: Operational[ActConfig]
     collect: Operational[CollectConfig]
     compare: Operational[CompareConfig]
@@ -353,6 +383,10 @@ class Config(Settings):
     wandb: Operational[WandbConfig]
 
     @property
+    def teaches(self) -> bool:
+        return self.mode in ("sft", "overnight")
+
+    @property
     def uses_grounding(self) -> bool:
         """It may need labelled screens."""
         return self.sft.grounding > 0 or self.policy.points if self.mode == "sft" else self.grounding.evaluate
@@ -360,7 +394,7 @@ class Config(Settings):
     @property
     def taught_files(self) -> list[str]:
         """The sources of demonstrations that `mode=sft` reads."""
-        return listed(self.sft.data) if self.mode == "sft" and self.sft.turns else []
+        return listed(self.sft.data) if self.teaches and self.sft.turns else []
 
     @property
     def uses_verl(self) -> bool:

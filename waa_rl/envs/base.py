@@ -150,6 +150,10 @@ class Env(Settings, ABC):
         assert tasks is not None
         return tasks
 
+    def too_few_tasks(self) -> str:
+        """Where `local_tasks` is None: why, as far as the settings tell, too few are held out for a verdict."""
+        return ""
+
     def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:
         """Every task on offer, with fields of its own for `mode=tasks`. `issues` lists reasons not to train."""
         tasks = self.local_tasks()

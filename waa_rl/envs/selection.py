@@ -1,6 +1,7 @@
 """Choosing tasks by id, domain or pattern, and keeping the held-out ones out of training."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from waa_rl.envs.base import TaskSet
@@ -8,7 +9,11 @@ from waa_rl.episode import Task
 from waa_rl.errors import UserError, suggest
 
 
-def _matches(key: str, selector: str, tasks: Sequence[Task]) -> list[Task]:
+class UnknownTask(UserError):
+    pass
+
+
+def matches(key: str, selector: str, tasks: Sequence[Task]) -> list[Task]:
     pattern = selector.casefold()
     found = [task for task in tasks if task.id == selector] or [
         task
@@ -17,10 +22,16 @@ def _matches(key: str, selector: str, tasks: Sequence[Task]) -> list[Task]:
     ]
     if not found:
         hint = suggest(selector, [name for task in tasks for name in (task.id, task.domain)])
-        raise UserError(
+        raise UnknownTask(
             f"{key}: no task has the id or domain {selector!r}, or fits it as a pattern.{hint} mode=tasks lists them."
         )
     return found
+
+
+def narrowed(tasks: TaskSet, only: Sequence[str]) -> TaskSet:
+    """To `trainer.only_tasks`. Unlike `env.task_ids`, that leaves the held-out tasks as they are."""
+    wanted = {task.id for selector in only for task in matches("trainer.only_tasks", selector, tasks.train)}
+    return replace(tasks, train=[task for task in tasks.train if task.id in wanted]) if only else tasks
 
 
 def select(
@@ -35,7 +46,7 @@ def select(
     left_out: dict[str, dict[str, None]] = {}
 
     def chosen(key: str, selectors: Sequence[str], own: set[str], others: set[str]) -> list[Task]:
-        found = {task.id: task for selector in selectors for task in _matches(key, selector, tasks)}
+        found = {task.id: task for selector in selectors for task in matches(key, selector, tasks)}
         kept = []
         for task in found.values():
             if task.id.casefold() not in own and (reason := objection(task)):

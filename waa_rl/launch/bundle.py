@@ -11,8 +11,9 @@ from typing import Any
 from waa_rl.config import memory
 from waa_rl.config.parse import as_values, own_packages
 from waa_rl.config.plan import LOADS_MODEL
-from waa_rl.config.schema import EXPERT, TINY, Config, LaunchConfig, listed
+from waa_rl.config.schema import EXPERT, TINY, Config, LaunchConfig, PolicyConfig, listed
 from waa_rl.config.shipped import ROOT
+from waa_rl.config.teacher import teacher_of
 from waa_rl.data.grounding.screens import stored_folder
 from waa_rl.envs.templates.library import SHIPPED, Library
 from waa_rl.errors import UserError
@@ -76,8 +77,16 @@ def job_arguments(config: Config) -> list[str]:
     return [str(gpus), config.launch.python, engine if installs else "none"]
 
 
+def _policies(config: Config) -> list[PolicyConfig]:
+    return [config.policy, *filter(None, [teacher_of(config)])]
+
+
 def _requirements(config: Config) -> list[str]:
-    wanted = {"", config.policy.kind, *["4bit"] * config.policy.load_in_4bit}  # a vendor's extra has its kind's name
+    wanted = {
+        "",
+        *(policy.kind for policy in _policies(config)),
+        *["4bit"] * config.policy.load_in_4bit,
+    }  # a vendor's extra has its kind's name
     if config.taught_files or listed(config.curriculum.demonstrations) or listed(config.curriculum.hints):
         wanted.add("recordings")
     found = (re.fullmatch(r"(.*?)(?:; extra == .(.*).)?", line) for line in requires("waa-rl") or ())
@@ -91,8 +100,7 @@ def _variables(config: Config) -> dict[str, str]:
     if unset := [name for name in config.launch.secrets if name not in os.environ]:
         raise UserError(f"launch.secrets names {unset[0]}, which is not set here. Export it, or leave it out.")
     found = {name: os.environ.get(name) for name in (*_PLAIN, *_SECRETS, *config.launch.secrets)}
-    if config.policy.remote:
-        found[config.policy.api_key_env] = os.environ.get(config.policy.api_key_env)
+    found |= {policy.api_key_env: os.environ.get(policy.api_key_env) for policy in _policies(config) if policy.remote}
     found |= {"WANDB_BASE_URL": own_setting("base_url"), "WANDB_ENTITY": own_setting("entity")}
     found["WANDB_API_KEY"] = api_key() if config.wandb.mode in ("auto", "online") else None
     return {name: value for name, value in found.items() if value}
@@ -132,7 +140,9 @@ def _point_at_copies(config: Config, values: dict[str, Any], inputs: dict[str, P
             values[group][key] = [_copied(one, f"{place}.{number}", inputs) for number, one in enumerate(setting)]
         elif setting and setting != word:
             values[group][key] = _copied(setting, place, inputs)
-    if config.uses_grounding and config.grounding.screens:  # without the rest of its run
+    if (
+        config.uses_grounding or config.mode == "overnight"
+    ) and config.grounding.screens:  # without the rest of its run
         place = values["grounding"]["screens"] = "inputs/grounding.screens"
         inputs[place] = stored_folder(config.grounding.screens).resolve()
     if config.policy.lora_checkpoint:

@@ -10,6 +10,8 @@ from waa_rl.modes.agents import check_agent
 from waa_rl.modes.checks import check_backend, check_inputs
 from waa_rl.modes.demonstrations import preview, read_ahead
 from waa_rl.modes.fit import with_fitting_prompt
+from waa_rl.modes.overnight import words
+from waa_rl.modes.overnight.run import checked_recipe, overnight
 from waa_rl.modes.own_model import with_own_model
 from waa_rl.modes.own_prompt import stored_prompt
 from waa_rl.modes.start import announce
@@ -52,8 +54,12 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
             check_inputs(config)
         check_backend(config, folder)
         dataset = read_ahead(this) if config.dry_run or config.launch.name != "local" else None
+        ahead = config.mode == "overnight" and (config.dry_run or config.launch.name != "local")
+        recipe = checked_recipe(this, config.env.local_tasks()) if ahead else None
         if config.dry_run:
             announce(this, config.env.local_tasks(), dataset)
+            if recipe:
+                say(words.plan(recipe))
             if dataset:
                 preview(this, dataset)
             if config.launch.name != "local":
@@ -65,6 +71,8 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
         if config.mode in LOADS_MODEL:
             this.claim()
         try:
+            if config.mode == "overnight":
+                return overnight(this, run)
             return asyncio.run(_dispatch(this))
         except asyncio.CancelledError:
             raise KeyboardInterrupt from None

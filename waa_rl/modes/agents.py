@@ -11,6 +11,7 @@ from waa_rl.agents.person.server import PageServer
 from waa_rl.config.plan import LOADS_MODEL
 from waa_rl.config.schema import VENDORS, Config
 from waa_rl.envs import TaskSet
+from waa_rl.envs.selection import narrowed
 from waa_rl.errors import UserError
 from waa_rl.imports import heavy_imports
 from waa_rl.modes.served import check_served, served_agent
@@ -48,7 +49,9 @@ def _require_expert(config: Config, tasks: TaskSet | None = None) -> None:
         fix = "Choose another policy, or leave those tasks out."
         played = tasks.held_out or tasks.train
         if config.mode == "collect":
-            played = tasks.train + (tasks.reserved if config.collect.held_out else [])
+            played = narrowed(tasks, config.trainer.only_tasks).train + (
+                tasks.reserved if config.collect.held_out else []
+            )
         require_expert("policy", config.env, played, fix)
 
 
@@ -94,7 +97,7 @@ def check_agent(config: Config) -> None:
     policy, kind = config.policy, _KINDS[config.policy.kind]
     if config.mode not in LOADS_MODEL:
         return
-    if kind.untrainable and config.mode in ("train", "sft"):
+    if kind.untrainable and config.mode in ("train", "sft", "overnight"):
         raise UserError(f"mode={config.mode} needs gradients, and {kind.untrainable}.")
     if not policy.local and policy.lora_checkpoint:
         fix = "Serve the adapter, and give its name in policy.model" if policy.kind == "endpoint" else "Leave it out"

@@ -4,6 +4,7 @@ import filecmp
 import logging
 import os
 import re
+from dataclasses import replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +23,7 @@ from waa_rl.launch.sky import check_instances
 from waa_rl.modes.fit import check_fit
 from waa_rl.modes.grounding_checks import check_grounding
 from waa_rl.tracking import adapter_files, model_files
-from waa_rl.tracking.checkpoint_files import MANIFEST, find_adapter, find_model
+from waa_rl.tracking.checkpoint_files import MANIFEST, find_adapter, find_model, find_pointer
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,8 @@ def _check_policy(config: Config) -> None:
         )
     if policy.max_pixels < (least := policy.pixel_multiple**2):
         raise UserError(f"policy.max_pixels={policy.max_pixels} is less than one image token. Use {least} or more.")
+    if policy.points and policy.remote:
+        raise UserError("policy.dialect=names needs the model's pointer, which no server runs. Load the model here.")
     if not policy.local:
         return
     runs_here = config.launch.name == "local" and not config.dry_run
@@ -80,7 +83,7 @@ def _check_policy(config: Config) -> None:
 def _check_demonstrations(config: Config) -> None:
     sft, curriculum = config.sft, config.curriculum
     settings = {
-        "sft.data": sft.data if config.mode == "sft" and sft.turns else None,
+        "sft.data": sft.data if (config.mode == "sft" and sft.turns) or config.taught_files else None,
         "curriculum.demonstrations": curriculum.demonstrations,
         "curriculum.hints": curriculum.hints,
     }
@@ -126,6 +129,16 @@ def check_inputs(config: Config) -> None:
     if not policy.local:
         return
     adapter = None if policy.lora_checkpoint is None else find_adapter(policy.lora_checkpoint)
+    if (
+        policy.points
+        and config.mode in (*LOADS_MODEL, "export")
+        and config.mode != "sft"
+        and not find_pointer(policy.model, policy.lora_checkpoint)
+    ):
+        raise UserError(
+            f"policy.dialect=names needs a pointer, and {policy.lora_checkpoint or policy.model} has none. "
+            "mode=sft trains one (docs/reference/pointer.md)."
+        )
     if adapter and not (adapter / MANIFEST).exists():
         adapter_files.check_adapter(adapter, planning=config.dry_run)
     folder = Path(find_model(policy.model))
@@ -143,6 +156,8 @@ def check_inputs(config: Config) -> None:
 
 def check_backend(config: Config, run: Path) -> None:
     """Whether the backend can honour the settings, and the machine can hold them."""
+    if config.mode == "overnight":  # its RL asks the most
+        config = replace(config, mode="train", trainer=replace(config.trainer, eval_episodes=0))
     if config.backend.name != "verl":
         rules.check_unused(config)
     if config.mode not in LOADS_MODEL or not config.policy.local:
@@ -155,10 +170,27 @@ def check_backend(config: Config, run: Path) -> None:
     check_fit(config)
 
 
+def _check_overnight(config: Config) -> None:
+    if config.overnight.hours is None:
+        raise UserError("mode=overnight needs overnight.hours. Set it, or use experiments=overnight.")
+    for key, value, instead in (
+        ("trainer.max_hours", config.trainer.max_hours, "Set overnight.hours"),
+        ("trainer.stop_at_success", config.trainer.stop_at_success, "Leave it out"),
+        ("collect.max_hours", config.collect.max_hours, "Set overnight.hours"),
+        ("sft.episodes", config.sft.episodes, "Set collect.episodes"),
+    ):
+        if value:
+            raise UserError(f"{key}={value:g} does not apply to mode=overnight. {instead}.")
+
+
 def _check_mode(config: Config) -> None:
     if config.mode == "eval" and not (config.trainer.eval_episodes or config.grounding.evaluate):
         raise UserError("trainer.eval_episodes=0 leaves mode=eval nothing to do. Set it to 1 or more.")
     trainer = config.trainer
+    if config.mode == "overnight":
+        _check_overnight(config)
+    if config.collect.labels and config.mode == "collect" and not config.env.has_labels:
+        raise UserError("collect.labels=true: this env cannot name its widgets. Use env=linux or env=sim, or drop it.")
     if trainer.stop_at_success and (trainer.select_every == 0 or not trainer.eval_episodes):
         raise UserError(
             f"trainer.stop_at_success={trainer.stop_at_success:g} is judged on selection episodes, and there are none. "

@@ -3,6 +3,7 @@
 from waa_rl.data.grounding import screens
 from waa_rl.data.grounding.labelling import Labelling
 from waa_rl.envs.pool import Pool
+from waa_rl.envs.selection import narrowed
 from waa_rl.errors import UserError
 from waa_rl.files import read_json
 from waa_rl.modes.agents import open_agent
@@ -11,7 +12,7 @@ from waa_rl.modes.start import announce
 from waa_rl.rollout.collector import Collector
 from waa_rl.signals import cancel_on_signal
 from waa_rl.tracking import scores
-from waa_rl.tracking.collection import Collection
+from waa_rl.tracking.collection import Collection, counts_in
 from waa_rl.tracking.console import progress, say
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import COLLECTION
@@ -25,7 +26,9 @@ async def collect(run: Run) -> None:
         async with Pool(config.env) as pool:
             await pool.check()
             tasks = await config.env.tasks()
-            played = tasks.train + (tasks.reserved if config.collect.held_out else [])
+            played = narrowed(tasks, config.trainer.only_tasks).train + (
+                tasks.reserved if config.collect.held_out else []
+            )
             if not played:
                 raise UserError("env.eval_task_ids holds out every task, so none is left to collect. Name fewer.")
             announce(run, tasks)
@@ -59,12 +62,15 @@ def _say_outcome(run: Run) -> None:
     with WandbLog(run.config, run.path) as wandb:
         wandb.log({"step": 0} | {f"collect/{name}": summary[name] for name in ("episodes", "successes")})
     say(scores.collection_table(collection["tasks"]))
-    if summary["episodes"] < wanted:
+    if summary["episodes"] < wanted and (summary["stopped"] or not run.config.collect.until_varied):
         why = summary["stopped"] or "No task is left that needs an episode and can be scored."
         say(f"Stopped at {summary['episodes']} of {wanted} episodes. {why}", "yellow")
     if held_out := collection["held_out"]:
         say(f"Held-out tasks were collected: {named(held_out)}. They are taught only with sft.held_out=true.", "yellow")
-    if summary["successes"]:
+    if run.config.collect.until_varied:
+        varied = [task for task, counts in counts_in(run.path).items() if counts.varied]
+        say(f"Tasks whose outcomes varied: {', '.join(varied) or 'none'}")
+    elif summary["successes"]:
         say(f"{summary['successes']} episode(s) succeeded. To teach them: mode=sft sft.data={run.path}", "bold")
     else:
         say("No episode succeeded, so there is nothing to teach. Try another teacher, or easier tasks.", "bold")

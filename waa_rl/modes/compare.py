@@ -8,6 +8,7 @@ from waa_rl.errors import UserError
 from waa_rl.files import write_json
 from waa_rl.tracking.console import say
 from waa_rl.tracking.evaluation import read_result
+from waa_rl.tracking.night import Night
 from waa_rl.tracking.outcome import say_verdict
 from waa_rl.tracking.report import page
 from waa_rl.tracking.report.runs import StoredRun, is_run
@@ -61,6 +62,8 @@ def compare(config: Config, folder: Path) -> None:
 def _evaluated(name: str) -> StoredRun:
     if not is_run(path := Path(name).expanduser().resolve()):
         raise UserError(f"compare.runs: {name} is not a run directory. Name one of mode=eval, train or sft.")
+    if evaluated := (night := Night.read(path)).scores():
+        path = night.folder([*evaluated][-1])
     if not (run := StoredRun.read(path)).scores:
         raise UserError(
             f"compare.runs: {name} has no whole evaluation. Finish that run, or use mode=eval on its model."

@@ -34,7 +34,7 @@ def read_taught(run: Run, tasks: TaskSet) -> tuple[Dataset, Examples] | None:
         say(f"{examples.held_out_episodes} episode(s) are kept from teaching, to judge it by (sft.validation).")
     elif sft.validation:
         say(f"sft.validation={sft.validation:g} of {len(dataset)} episode(s) is none, so all are taught.")
-    if sft.epochs:
+    if sft.epochs and config.mode == "sft":
         steps = math.ceil(sft.epochs * len(examples.taught) / sft.turns)
         check_long_enough(run.path, steps, f"sft.epochs={sft.epochs:g} makes {steps} steps")
         run.config = replace(config, trainer=replace(config.trainer, steps=steps))
@@ -48,7 +48,7 @@ def read_taught(run: Run, tasks: TaskSet) -> tuple[Dataset, Examples] | None:
 def read_ahead(run: Run) -> Dataset | None:
     """For a dry run and a remote launch, which should find every mistake that the job would."""
     tasks = run.config.env.local_tasks() or TaskSet([], [])
-    if run.config.mode == "train":
+    if run.config.mode in ("train", "overnight"):
         for_curriculum(run.config, tasks)
     return found[0] if (found := read_taught(run, tasks)) else None
 

@@ -2,7 +2,9 @@
 
 import logging
 import shlex
+import shutil
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from waa_rl.files import write_atomic
 from waa_rl.imports import heavy_imports
 from waa_rl.modes.checks import check_inputs
 from waa_rl.modes.trained import checkpoint_in, policy_of, run_of
-from waa_rl.tracking.checkpoint_files import EXPORTED, MANIFEST, read_manifest, sealed_folder
+from waa_rl.tracking.checkpoint_files import EXPORTED, MANIFEST, POINTER, find_pointer, read_manifest, sealed_folder
 from waa_rl.tracking.console import say
 from waa_rl.tracking.report.model_card import model_card
 from waa_rl.tracking.run_directory import locked, read_config
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 _MOST_LOST = 0.2
 
 
-def export(config: Config, folder: Path, given: Collection[str]) -> None:
+def export(config: Config, folder: Path, given: Collection[str], *, lock: bool = True) -> None:
     """It writes nothing but `model/`, so `folder` may be that of the run that it exports."""
     if source := _source(config, folder):  # which knows its own settings
         keys = {key.removeprefix("policy.").removesuffix("_file") for key in given if key.startswith("policy.")}
@@ -51,10 +53,12 @@ def export(config: Config, folder: Path, given: Collection[str]) -> None:
         "split": Split.inherited(policy).state_dict(),
         "prompt": policy.prompt_settings() | {"max_new_tokens": policy.max_new_tokens},
     }
-    with locked(folder):
+    with locked(folder) if lock else nullcontext():
         model, processor, lost = merged(config, dtype)
         with sealed_folder(target, manifest) as partial:
             save_model(model, processor, partial)
+            if policy.points and (pointer := find_pointer(policy.model, policy.lora_checkpoint)):
+                shutil.copyfile(pointer, partial / POINTER)
         write_atomic(target / "README.md", model_card(policy, manifest, run))  # unsealed, for the user to edit
     if lost > _MOST_LOST:
         log.warning(
@@ -63,7 +67,10 @@ def export(config: Config, folder: Path, given: Collection[str]) -> None:
             *(dtype, 100 * lost),
         )
     say(f"Model: {target}", "bold")
-    say(f"To serve it: transformers serve {shlex.quote(str(target))}")
+    if policy.points:
+        say(f"To use it: waa_rl.load_agent({str(target)!r})")
+    else:
+        say(f"To serve it: transformers serve {shlex.quote(str(target))}")
 
 
 def _source(config: Config, folder: Path) -> Path | None:

@@ -22,7 +22,7 @@ def check_grounding(config: Config) -> None:
             key = "sft.grounding=1" if config.mode == "sft" else "grounding.evaluate=true"
             raise UserError(f"grounding.screens={grounding.screens} would not be used. Add {key}, or leave it out.")
         return
-    if config.mode == "sft" and sft.grounding < 1 and sft.batch_size < 2:
+    if config.mode == "sft" and 0 < sft.grounding < 1 and sft.batch_size < 2:
         raise UserError(f"sft.grounding={sft.grounding} needs room for both kinds. Set sft.batch_size to 2 or more.")
     if config.mode == "sft" and not sft.turns and (sft.data != EXPERT or sft.episodes):
         unused = f"sft.episodes={sft.episodes}" if sft.episodes else f"sft.data={sft.data}"
@@ -30,7 +30,8 @@ def check_grounding(config: Config) -> None:
     if grounding.screens:
         stored_folder(grounding.screens)
     elif not config.env.has_labels:
-        key = f"sft.grounding={sft.grounding:g}" if config.mode == "sft" else "grounding.evaluate=true"
+        taught = f"sft.grounding={sft.grounding:g}" if sft.grounding else "policy.dialect=names"
+        key = taught if config.mode == "sft" else "grounding.evaluate=true"
         raise UserError(
             f"{key}: this env cannot name its widgets. Use env=linux or env=sim, or the screens of such a run "
             "with grounding.screens=RUN_DIRECTORY."

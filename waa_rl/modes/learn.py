@@ -6,6 +6,7 @@ from waa_rl.backends.verl.prepare import places_of
 from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
+from waa_rl.envs.selection import narrowed
 from waa_rl.errors import UserError
 from waa_rl.imports import heavy_imports
 from waa_rl.modes.demonstrations import read_taught
@@ -26,7 +27,7 @@ async def learn(run: Run) -> float | None:
             if _needs_desktops(config):
                 await pool.check()
                 tasks = await config.env.tasks()
-            tasks = tasks or TaskSet([], [])
+            tasks = narrowed(tasks, config.trainer.only_tasks) if tasks else TaskSet([], [])
             if config.mode == "train" and not tasks.train:
                 raise UserError("env.eval_task_ids holds out every task, so none is left to train on. Name fewer.")
             dataset, examples = read_taught(run, tasks) or (None, None)

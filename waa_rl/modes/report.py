@@ -10,7 +10,7 @@ from waa_rl.errors import UserError
 from waa_rl.tracking.console import say
 from waa_rl.tracking.report import compare, page
 from waa_rl.tracking.report.runs import is_run
-from waa_rl.tracking.run_directory import COLLECTION
+from waa_rl.tracking.run_directory import COLLECTION, NIGHT
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def reported(config: Config, folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if any((folder / name).exists() for name in ("metrics.jsonl", "eval.json", COLLECTION, "episodes")):
+        if any((folder / name).exists() for name in ("metrics.jsonl", "eval.json", COLLECTION, NIGHT, "episodes")):
             _if_possible(lambda: say(f"Report: {page.write_run(folder, config.report)}"), folder)
 
 

@@ -16,6 +16,10 @@ from waa_rl.tracking.verdict import FEWEST_CHANGES, by_task, detectable_gain
 log = logging.getLogger(__name__)
 
 _HOPELESS_GAIN = 0.9
+_INSTEAD = (
+    "It is good for a trial only. For a result, hold out more with env.eval_task_ids and trainer.eval_episodes, or, "
+    "on Windows, run experiments=overnight_windows (docs/reference/overnight.md)."
+)
 
 
 def announce(run: Run, tasks: TaskSet | None, taught: Dataset | None = None) -> None:
@@ -28,23 +32,40 @@ def announce(run: Run, tasks: TaskSet | None, taught: Dataset | None = None) -> 
     say(text)
     if config.backend.name == "verl" and config.mode == "train":
         write_plan(config, run.path)
+    if config.mode in ("train", "overnight") and (hopeless := _why_hopeless(run, tasks)):
+        cautions.append(f"This run will show nothing, as {hopeless}. {_INSTEAD}")
     for caution in cautions:
         log.warning("%s", caution)
+
+
+def _why_hopeless(run: Run, tasks: TaskSet | None) -> str:
+    if not run.config.trainer.eval_episodes:
+        return ""
+    if tasks is None:
+        return run.config.env.too_few_tasks()
+    if not tasks.held_out or detectable_gain(_pairs(run)) is not None:
+        return ""
+    return f"a verdict takes {FEWEST_CHANGES} held-out tasks or variants, and it plays {_pairs(run)}"
+
+
+def _pairs(run: Run) -> int:
+    played = evaluation_plan(run.config, run.tasks).values()
+    whole = len({task.id for task in played})
+    return whole if by_task(whole, bool(run.familiar)) else len({(task.id, task.seed) for task in played})
 
 
 def evidence(run: Run) -> str:
     """What the run's evaluation could show. Empty if it has none."""
     config, tasks = run.config, run.tasks
-    judged = tasks.held_out if config.mode in ("train", "sft", "validate") else tasks.held_out or tasks.train
-    if config.mode not in ("train", "sft", "validate", "eval") or config.grounding.evaluate:
+    judged = tasks.held_out or (tasks.train if config.mode == "eval" else [])
+    if config.mode not in ("train", "sft", "validate", "eval", "overnight") or config.grounding.evaluate:
         return ""
     if not (judged and config.trainer.eval_episodes):
         return ""
     played = evaluation_plan(config, tasks).values()
     variants, whole = len({(task.id, task.seed) for task in played}), len({task.id for task in played})
-    pairs = whole if by_task(whole, bool(run.familiar)) else variants
     sample = f"{len(played)} episode(s) on " + f"{variants} variants of " * (variants > whole) + f"{whole} task(s)"
-    if (gain := detectable_gain(pairs)) is None:
+    if (gain := detectable_gain(_pairs(run))) is None:
         return f"{sample}, which can show no gain: a verdict takes {FEWEST_CHANGES} held-out tasks or variants"
     if gain > _HOPELESS_GAIN:
         return f"{sample}, which can show a gain only if nearly every one turns from failure to success"

@@ -16,12 +16,14 @@ from waa_rl.agents.expert import Expert
 from waa_rl.concurrency import gather_or_cancel
 from waa_rl.envs import Desktop, TaskSet
 from waa_rl.envs.pool import AGENT_FAULT, Pool
+from waa_rl.envs.selection import narrowed
 from waa_rl.episode import Episode, Fault, Observation, Task, Turn
 from waa_rl.errors import UserError
 from waa_rl.files import write_atomic
 from waa_rl.imports import heavy_imports
 from waa_rl.modes.agents import open_agent
-from waa_rl.modes.start import announce
+from waa_rl.modes.expected_yield import Sample, expected_yield, sample_groups
+from waa_rl.modes.start import announce, evidence
 from waa_rl.rollout.play import EXPERT_LIMITS, Limits, play
 from waa_rl.rollout.schedule import evaluation_plan
 from waa_rl.tracking.console import duration, say
@@ -84,11 +86,12 @@ class _Validation:
         self.pool = pool
         self.desktops = pool.desktops[:1] if config.env.instant else pool.desktops
         self.timings = _Timings()
+        self.sample = Sample()
 
     async def connectivity(self) -> str:
         if faults := await self.pool.check():
             raise UserError("\n".join(fault.message for fault in faults))
-        self.tasks = await self.config.env.tasks()
+        self.tasks = narrowed(await self.config.env.tasks(), self.config.trainer.only_tasks)
         if not self.tasks.train:
             raise UserError("Every task is held out. Name fewer in env.eval_task_ids.")
         self.task = self.tasks.train[0]
@@ -164,6 +167,7 @@ class _Validation:
         return f"{len(valid)} of {_SAMPLES} replies are actions, such as {valid[0]}"
 
     async def update(self) -> str:
+        self.sample = await sample_groups(self.config, self.agent, self.pool, self.tasks)  # before the weights move
         detail = str(await self.checks.update())
         self.timings.model["update"] = self.checks.update_seconds
         return detail
@@ -228,4 +232,7 @@ async def validate(run: Run) -> None:
     if config.validate.phase > 1:
         report["estimated_hours"], basis = validation.estimate()
         say(f"Estimate for the configured run: {report['estimated_hours']:.2f} hours. That is {basis}", "bold")
+        if config.policy.local:
+            report["yield"], words = expected_yield(config, validation.sample, evidence(run))
+            say(words, "bold")
     run.write("validate.json", report | {"passed": True})

@@ -55,7 +55,7 @@ class Collector:
                 self._running[task.id] -= 1
             self._kept.add(number, group)
             self._note(task, group)
-            if time.monotonic() > self._deadline:
+            if self._kept.episodes and time.monotonic() > self._deadline:
                 self.stopped = "collect.max_hours has passed."
             on_each()
 
@@ -67,11 +67,13 @@ class Collector:
 
         def wanted(task: Task) -> bool:
             enough = settings.successes and counts[task.id].successes + self._running[task.id] >= settings.successes
+            if settings.until_varied:
+                enough = counts[task.id].settled(settings, self._running[task.id])
             return not enough and self._unscored[task.id] < _MOST_UNSCORED and self._pool.usable(task)
 
         def rank(task: Task) -> tuple[bool, int]:
             tries = counts[task.id].episodes + self._running[task.id]
-            return counts[task.id].successes > 0 or tries >= settings.tries, tries
+            return not settings.until_varied and (counts[task.id].successes > 0 or tries >= settings.tries), tries
 
         return min(filter(wanted, self._tasks), key=rank, default=None)
 

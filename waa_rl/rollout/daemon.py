@@ -18,7 +18,7 @@ from waa_rl.rollout import schedule
 from waa_rl.rollout.curriculum import Curriculum, Demonstrations
 from waa_rl.rollout.groups import attempt, joined
 from waa_rl.rollout.hints import retry_with_plan
-from waa_rl.rollout.play import play
+from waa_rl.rollout.play import Limits, play
 from waa_rl.tracking.console import progress
 from waa_rl.tracking.evaluation import Evaluation
 from waa_rl.tracking.pending import Pending
@@ -47,7 +47,8 @@ class RolloutDaemon:
 
     async def run_episode(self, task: Task, seed: Seed, temperature: float) -> Episode:
         """Raises Fault if there is no true reward."""
-        return await play(self.agent, task, self.pool, seed=seed, temperature=temperature)
+        limits = Limits(self.config.env.max_steps, self.config.env.stuck_after)
+        return await play(self.agent, task, self.pool, seed=seed, temperature=temperature, limits=limits)
 
     async def training_group(self, index: int) -> Group:
         config = self.config

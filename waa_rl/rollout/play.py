@@ -19,7 +19,7 @@ from waa_rl.rollout.stuck import StuckWatch
 
 log = logging.getLogger(__name__)
 
-_NEWSWORTHY_SECONDS = 20  # with episodes this slow, the progress bar stands still for minutes
+_NEWSWORTHY_SECONDS = 10  # between two episodes' ends. The progress bar then stands still for minutes.
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ async def play(
         episode = game.episode(reward, ending, started)
         slot.accept(task, episode)
         agent.scored(episode)
-    if episode.seconds > _NEWSWORTHY_SECONDS:
+    if episode.seconds > _NEWSWORTHY_SECONDS * max(2, len(pool.desktops)):
         log.info("%s on %s: reward %g in %d turns.", task.id, episode.desktop, reward, len(episode.turns))
     return episode
 

@@ -133,7 +133,8 @@ def find_model(setting: str) -> str:
 def find_adapter(setting: str) -> Path:
     """The adapter that `policy.lora_checkpoint` names: its folder, a run directory's newest, or the one verl wrote."""
     folder = Path(setting).expanduser().resolve()
-    if newest := newest_whole(folder):
+    stages = [*folder.glob("[0-9]-teach"), *folder.glob("[0-9]-rl")]  # of mode=overnight
+    if newest := newest_whole([folder, *filter(checkpoints, stages)][-1]):
         folder = newest[0]
     # The last is where ms-swift's own tuners save, which is found only to be refused for what it is.
     places = folder, folder / INNER_ADAPTER, folder / "actor" / INNER_ADAPTER, folder / "default"

@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from waa_rl.config.schema import CollectConfig
 from waa_rl.episode import Group, Task
-from waa_rl.files import write_json
+from waa_rl.files import read_json, write_json
 from waa_rl.tracking.episodes import EpisodeStore, record_files, records_of
 from waa_rl.tracking.run_directory import COLLECTION, FORMAT
 
@@ -20,6 +21,22 @@ class Counts:
     turns: int = 0
     """The valid turns of the successes."""
     faults: int = 0
+    least: float = 1.0
+    most: float = 0.0
+    """Of its rewards."""
+
+    @property
+    def varied(self) -> bool:
+        return self.least < self.most
+
+    def settled(self, settings: CollectConfig, running: int = 0) -> bool:
+        """Whether `collect.until_varied` needs no more of it, if the `running` episodes end as the others have."""
+        enough = settings.successes if self.successes and settings.successes else settings.tries
+        return self.varied or self.episodes + running >= enough
+
+
+def counts_in(run: Path) -> dict[str, Counts]:
+    return {task: Counts(**counts) for task, counts in read_json(run / COLLECTION)["tasks"].items()}
 
 
 class Collection:
@@ -70,6 +87,7 @@ class Collection:
             self.faults[record["fault"]] += 1
             return
         counts.episodes += 1
+        counts.least, counts.most = min(counts.least, record["reward"]), max(counts.most, record["reward"])
         if record["reward"] >= 1:
             counts.successes += 1
             counts.turns += sum(turn["action"] is not None for turn in record["turns"])

@@ -1,6 +1,7 @@
 """The terminal. Text from tasks and models is printed as it is, never read as markup or escape codes."""
 
 import logging
+import math
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -44,7 +45,9 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0, *, last_line: bool = True) -> Iterator[Callable[[int, str], None]]:
+def progress(
+    title: str, total: int, done: int = 0, *, last_line: bool = True, most_seconds: float = math.inf
+) -> Iterator[Callable[[int, str], None]]:
     """Yields `show(done, note)`: a bar on a terminal, and otherwise a line now and then."""
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
     started = printed = time.monotonic()
@@ -59,7 +62,8 @@ def progress(title: str, total: int, done: int = 0, *, last_line: bool = True) -
         since, then_done = first if first and now_done > first[1] else (started, done)
         first = first or (now, now_done)
         if now_done > then_done:
-            note = f"{note}  {duration((now - since) * (total - now_done) / (now_done - then_done))} left".lstrip()
+            left = min((now - since) * (total - now_done) / (now_done - then_done), started + most_seconds - now)
+            note = f"{note}  {duration(max(left, 0))} left".lstrip()
         bar.update(task, completed=now_done, description=note)
         if not _console.is_terminal and (now - printed > _PLAIN_PROGRESS_SECONDS or (last_line and now_done == total)):
             printed = now

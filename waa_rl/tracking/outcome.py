@@ -13,6 +13,7 @@ from waa_rl.tracking.verdict import Verdict, judge
 
 _STOPPED = {
     "success": "it reached trainer.stop_at_success on the selection episodes",
+    "flat": "every group had been flat for trainer.stop_after_flat steps",
     "hours": "another step would not have fitted in trainer.max_hours",
 }
 

@@ -26,7 +26,7 @@ from waa_rl.tracking.diagnosis import Comparison, learning_metrics
 from waa_rl.tracking.episodes import EpisodeStore
 from waa_rl.tracking.evaluation import PURPOSES, Evaluation, Purpose, read_result, read_scores
 from waa_rl.tracking.pending import Pending
-from waa_rl.tracking.run_directory import COLLECTION, FORMAT, Metrics, read_metrics, read_summary
+from waa_rl.tracking.run_directory import COLLECTION, FORMAT, NIGHT, Metrics, read_metrics, read_summary
 from waa_rl.tracking.scores import tally
 from waa_rl.tracking.split import Split, named
 from waa_rl.tracking.state import State
@@ -110,7 +110,7 @@ class Run:
     @property
     def resumable(self) -> bool:
         """It holds work that no other run may replace."""
-        return self.started or (self.path / COLLECTION).exists()
+        return self.started or any((self.path / name).exists() for name in (COLLECTION, NIGHT))
 
     @property
     def step(self) -> int:
@@ -252,18 +252,21 @@ class Run:
         self._summarise(after, verdict)
 
     @property
-    def ended(self) -> Literal["steps", "success", "hours"] | None:
+    def ended(self) -> Literal["steps", "success", "flat", "hours"] | None:
         """Why this step is the last, if it is."""
         trainer, mark = self.config.trainer, self.config.trainer.stop_at_success
         if self.step >= trainer.steps:
             return "steps"
         if self.step and mark and (read_scores(self.path, self.step, "select").get("success") or 0) >= mark:
             return "success"
+        if trainer.on_flat == "finish" and 0 < trainer.stop_after_flat <= self.state.flat_steps:
+            return "flat"
         return "hours" if self.step and self._clock.out_of_time(trainer.max_hours) else None
 
     def steps(self) -> Iterator[int]:
         """The updates so far, before each step that is left."""
-        with progress("step", self.config.trainer.steps, self.step) as show:
+        trainer = self.config.trainer
+        with progress("step", trainer.steps, self.step, most_seconds=self._clock.left(trainer.max_hours)) as show:
             while not self.ended:
                 self.begin_step()
                 yield self.step

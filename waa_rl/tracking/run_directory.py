@@ -18,6 +18,7 @@ FORMAT = 1
 JOB = "job.json"
 COLLECTION = "collection.json"
 """It is there once `mode=collect` has scored an episode."""
+NIGHT = "overnight.json"
 TOKENS = "tokens.json"
 EVALUATIONS = "evaluations"
 

@@ -1,5 +1,6 @@
 """When a run evaluates, and when it ends before `trainer.steps`."""
 
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -51,6 +52,10 @@ class Clock:
             every = interval(trainer, purpose)
             longer = max(1, turns / max(1, turns_then))  # a policy that has learnt may take more turns
             self._needed += took * longer * (2 if every and step % every == 0 else 1)
+
+    def left(self, hours: float | None) -> float:
+        """In seconds."""
+        return 3600 * (hours or math.inf) - (self._earlier + time.monotonic() - self._began)
 
     def out_of_time(self, hours: float | None) -> bool:
         return hours is not None and self._spent + _MARGIN * self._needed > 3600 * hours

@@ -13,7 +13,7 @@ from waa_rl.config.schema import Config
 from waa_rl.errors import UserError
 from waa_rl.files import read_json
 from waa_rl.tracking.checkpoint_files import checkpoints, step_of
-from waa_rl.tracking.run_directory import COLLECTION, flat, read_config, read_summary
+from waa_rl.tracking.run_directory import COLLECTION, NIGHT, flat, read_config, read_summary
 from waa_rl.tracking.secrets import without_secrets
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,8 @@ _OPTION = {"env": "_target_", "algo": "_target_", "policy": "model", "hardware":
 
 def resumes(run: Path, values: Mapping[str, Any]) -> bool:
     """Whether these settings go on with a run that lies in `run`."""
+    if values["mode"] == "overnight":
+        return (run / NIGHT).exists()
     if values["mode"] == "collect":
         return (run / COLLECTION).exists()
     return bool(checkpoints(run)) and values["mode"] in ("train", "sft")
@@ -85,6 +87,8 @@ def finished_summary(run: Path, config: Config) -> dict[str, Any] | None:
     summary = read_summary(run)
     if summary.get("status") != "finished" or _changes(run, config):
         return None
+    if config.mode == "overnight":
+        return summary
     if config.mode == "collect":
         return summary if summary["episodes"] >= config.collect.episodes else None
     if (run / "eval.json").exists():
@@ -98,7 +102,7 @@ def finished_summary(run: Path, config: Config) -> dict[str, Any] | None:
 
 def check_resumable(run: Path, config: Config) -> None:
     if changes := _changes(run, config):
-        key = "policy.lora_checkpoint" if checkpoints(run) else "sft.data"
+        key = "policy.model" if (run / NIGHT).exists() else "policy.lora_checkpoint" if checkpoints(run) else "sft.data"
         raise UserError(
             f"{run} holds a run with other settings:\n" + "\n".join(changes) + "\nLeave them out to "
             f"resume. To build on it, use another hydra.run.dir and {key}={run}"

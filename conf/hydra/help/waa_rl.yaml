@@ -12,8 +12,9 @@ template: |
   To begin:
     waa-rl hydra.run.dir=outputs/mine               train a tiny model on a toy desktop; repeat it to resume
     waa-rl mode=export hydra.run.dir=outputs/mine   turn that run into a model that you can use
+    waa-rl experiments=overnight env=linux policy=smolvlm
+                                                    teach and train a real model on real applications, on a CPU
     waa-rl hardware=g5_xlarge mode=validate         test a Windows Agent Arena VM and a real model
-    waa-rl hardware=g5_xlarge                       train that model on the VM
     waa-rl -m algo=grpo,gigpo seed=1,2,3            run every combination of these values
 
   What to do (mode=...), in the order in which you will need it:
@@ -23,6 +24,7 @@ template: |
     collect    record demonstrations from a script, a stronger model or yourself
     sft        teach the model to imitate the demonstrations in sft.data
     train      improve the model by reinforcement learning (the default)
+    overnight  evaluate, collect, teach, train and export in one run; experiments=overnight sets it up
     report     write report.html for the run or sweep in hydra.run.dir
     dashboard  save a view of the main metrics in your wandb project
     eval       measure success on each held-out task, without training
@@ -37,6 +39,7 @@ template: |
   Common keys:
     hydra.run.dir                         the folder for everything that the run produces
     trainer.steps, trainer.max_hours      how long to train
+    overnight.hours                       how long experiments=overnight may take
     trainer.lr, seed                      the learning rate and the random seed
     trainer.eval_episodes                 how many held-out episodes judge the model
     policy.model                          another model, by its hub name or its folder

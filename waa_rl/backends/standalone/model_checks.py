@@ -1,7 +1,6 @@
 """The phases of `mode=validate` that need the model. They run the real trainer, on short episodes."""
 
 import gc
-import logging
 import shutil
 import time
 from dataclasses import replace
@@ -18,11 +17,8 @@ from waa_rl.envs.pool import Pool
 from waa_rl.episode import Turn
 from waa_rl.errors import UserError
 from waa_rl.policy.agent import LocalAgent
-from waa_rl.tracking.diagnosis import why_flat
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import read_metrics
-
-log = logging.getLogger(__name__)
 
 _GROUP = 2
 _MOST_GAP = {"float32": 0.01, "bfloat16": 0.2}
@@ -76,7 +72,6 @@ class ModelChecks:
         if not any(advantages):
             # Short episodes rarely succeed. That says little about the real run, and must not excuse the update.
             advantages, note = [1.0] * len(advantages), " on made-up advantages, as the group was flat"
-            log.warning("These short episodes all earned the same. If the real run's do too: %s", why_flat([group]))
         before, started = self._weights(), time.monotonic()
         row = await trainer.update(group.turns, advantages)
         self.update_seconds = (time.monotonic() - started) / sum(map(bool, advantages)) / self._config.trainer.epochs

@@ -68,6 +68,7 @@ def _spec(config: Config, rows: int, *, held_out: bool) -> str:
             "format": FORMAT,
             "seed": config.seed,
             "held_out": held_out,
+            "only_tasks": config.trainer.only_tasks,
             "env": as_values(config.env),
             "prompt": asdict(config.policy.prompt_builder()),
         },

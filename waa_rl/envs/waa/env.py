@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from waa_rl.envs.base import Desktop, TaskSet
-from waa_rl.envs.selection import select
+from waa_rl.envs.selection import UnknownTask, select
 from waa_rl.envs.waa.desktop import WaaDesktop
 from waa_rl.envs.waa.findings import findings, openadapt_cannot_reward, openadapt_differs
 from waa_rl.envs.waa.from_template import as_waa_task
@@ -41,6 +41,12 @@ class WaaEnv(WaaSettings):
     def local_tasks(self) -> TaskSet | None:
         return self._select(self._objection) if self._has_files else None
 
+    def too_few_tasks(self) -> str:
+        if self.task_ids or self.eval_task_ids:
+            return ""
+        trained, judged = map(len, STARTER_TASKS.values())
+        return f"on a real VM it trains on {trained} starter tasks and is judged on {judged}"
+
     @property
     def _has_files(self) -> bool:
         return self.task_dir is not None or self.templates is not None
@@ -49,9 +55,13 @@ class WaaEnv(WaaSettings):
         return [] if self.task_dir is None else load_tasks(self.task_dir)
 
     def _select(self, objection: Callable[[Task], str | None]) -> TaskSet:
-        if self.library:
+        if not self.library:
+            return select(self._task_files(), self.task_ids, self.eval_task_ids, objection)
+        try:
             return self.library.select(self.task_ids, self.eval_task_ids, self._task_files(), objection)
-        return select(self._task_files(), self.task_ids, self.eval_task_ids, objection)
+        except UnknownTask as error:
+            hint = "" if self.task_dir else " For WAA's own tasks, set env.task_dir to a WAA checkout."
+            raise UserError(f"{error}{hint}") from None
 
     def variant(self, task: Task, number: int, *, held_out: bool) -> Task:
         return self.library.variant(task, number, held_out=held_out) if task.template and self.library else task

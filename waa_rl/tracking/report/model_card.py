@@ -9,8 +9,10 @@ import yaml
 from waa_rl.config.schema import PolicyConfig
 from waa_rl.tracking import scores
 from waa_rl.tracking.evaluation import read_result, read_scores
+from waa_rl.tracking.night import Night
 from waa_rl.tracking.report.runs import StoredRun
-from waa_rl.tracking.verdict import judge
+from waa_rl.tracking.run_directory import NIGHT, read_summary
+from waa_rl.tracking.verdict import Verdict, judge
 
 _USE = """\
 import waa_rl
@@ -18,6 +20,8 @@ import waa_rl
 agent = waa_rl.load_agent("PATH OF THIS FOLDER")
 step = agent.act("screenshot.png", "Open the settings")
 print(step.actions)"""
+_TRANSFORMERS = "`AutoModelForImageTextToText` and `AutoProcessor` of transformers also load this folder."
+_POINTER = "The model names what it clicks, and `pointer.safetensors` finds that on the screen. Only waa_rl runs both."
 
 
 def _block(text: str) -> str:
@@ -25,13 +29,23 @@ def _block(text: str) -> str:
     return textwrap.indent("\n".join(text.splitlines()), "    ")
 
 
+def _measured(run: Path, step: int) -> tuple[dict[str, Any], Verdict | None]:
+    """A night evaluates the weights of its stages in runs of their own."""
+    if (run.parent / NIGHT).exists() and (night := Night.read(run.parent)).trained == run:
+        evaluated = "final" if night.done("rl") else "taught"
+        if night.done(evaluated) and step == read_summary(run).get("steps"):
+            return night.scores()[evaluated], night.verdict()
+    return read_scores(run, step), judge(read_result(run, 0), read_result(run, step)) if step else None
+
+
 def _evidence(run: Path | None, step: int | None) -> list[str]:
-    if run is None or step is None or not (evaluation := read_scores(run, step)).get("episodes"):
+    evaluation, verdict = ({}, None) if run is None or step is None else _measured(run, step)
+    if run is None or not evaluation.get("episodes"):
         return ["No evaluation of these weights was found. `waa-rl mode=eval` makes one."]
     env = StoredRun.read(run).config["env"]
     where = f"{env['_target_'].rpartition('.')[2]}, with up to {env['max_steps']} turns an episode"
     parts = [f"The weights were evaluated before they were merged, on {where}.", _block(scores.table(evaluation))]
-    if step and (verdict := judge(read_result(run, 0), read_result(run, step))):
+    if verdict:
         changes = (
             f"{task}: {row['before']:.2f} before, {row['after']:.2f} after" for task, row in verdict.tasks.items()
         )
@@ -60,8 +74,9 @@ def model_card(policy: PolicyConfig, manifest: dict[str, Any], run: Path | None)
         "Nothing is known of other tasks. It can click and type anywhere, so give it a desktop that it may spoil.",
         "## Use",
         _block(_USE),
-        "`AutoModelForImageTextToText` and `AutoProcessor` of transformers also load this folder. The model scores as "
-        "above only with the prompt that it was trained on, which waa_rl builds from these settings in `waa_rl.json`.",
+        _POINTER if policy.points else _TRANSFORMERS,
+        "The model scores as above only with the prompt that it was trained on, which waa_rl builds from these "
+        "settings in `waa_rl.json`.",
         _block(yaml.safe_dump(manifest["prompt"], sort_keys=False, allow_unicode=True)),
     ]
     return "\n\n".join(part.rstrip() for part in parts) + "\n"

@@ -14,10 +14,13 @@ import yaml
 from waa_rl.config.schema import ReportConfig
 from waa_rl.files import read_text, write_atomic
 from waa_rl.tracking import benchmark
+from waa_rl.tracking.console import duration
+from waa_rl.tracking.night import EVALUATIONS, STAGES, Night
 from waa_rl.tracking.report import compare, curves
 from waa_rl.tracking.report.findings import findings
 from waa_rl.tracking.report.gallery import Gallery, Side
 from waa_rl.tracking.report.runs import AXES, StoredRun, is_run
+from waa_rl.tracking.run_directory import NIGHT
 from waa_rl.tracking.secrets import without_secrets
 from waa_rl.tracking.verdict import Verdict
 
@@ -47,6 +50,8 @@ def _changes(verdict: Verdict) -> dict[str, float]:
 
 
 def write_run(folder: Path, settings: ReportConfig) -> Path:
+    if (folder / NIGHT).exists():
+        return _write_night(Night.read(folder), settings)
     run, shown, episodes = StoredRun.read(folder), Gallery(folder, settings.max_mb * 2**20), folder / "episodes"
     if run.verdict and settings.groups:
         sides = Side(episodes, 0, "Before"), Side(episodes, run.scores["step"], "After")
@@ -68,6 +73,29 @@ def write_run(folder: Path, settings: ReportConfig) -> Path:
         episodes=len(data["episodes"]),
         prompt=read_text(prompt) if (prompt := folder / "prompt.txt").exists() else "",
         settings=yaml.safe_dump(without_secrets(run.config), sort_keys=False, allow_unicode=True),
+    )
+
+
+def _write_night(night: Night, settings: ReportConfig) -> Path:
+    shown, scores = Gallery(night.path, settings.max_mb * 2**20), night.scores()
+    if (verdict := night.verdict()) and settings.groups:
+        first, *_, last = (Side(night.folder(name) / "episodes", 0, EVALUATIONS[name], f"{name}-") for name in scores)
+        shown.add_pairs(first, last, _changes(verdict))
+    data: dict[str, Any] = {"charts": []} | shown.data()
+    return _write(
+        night.path,
+        "night.html",
+        data,
+        run=StoredRun.read(night.path),
+        night=night,
+        scores=scores,
+        gains=night.gains(),
+        verdict=verdict,
+        titles=EVALUATIONS,
+        links={name: f"./{night.folder(name).name}/{NAME}" for name in STAGES if (night.folder(name) / NAME).exists()},
+        duration=duration,
+        pairs=shown.pairs,
+        episodes=len(data["episodes"]),
     )
 
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -16,6 +16,7 @@ from waa_rl.concurrency import cancel_all
 from waa_rl.config.parse import import_class
 from waa_rl.envs import Env, TaskSet
 from waa_rl.envs.pool import Pool
+from waa_rl.envs.selection import narrowed
 from waa_rl.episode import Episode, Query, Reply, Task
 from waa_rl.errors import UserError
 from waa_rl.rollout import schedule
@@ -43,8 +44,8 @@ class Desktops:
         await self.pool.check()
         return await self.env.tasks()
 
-    async def task(self, seed: int, index: int, *, held_out: bool) -> Task:
-        tasks = await self.tasks()
+    async def task(self, seed: int, index: int, *, held_out: bool, only: Sequence[str] = ()) -> Task:
+        tasks = narrowed(await self.tasks(), only)
         if held_out:
             return schedule.evaluation_variant(self.env, tasks, index)
         if (seed, index) not in self._chosen:  # kept, as the usable tasks may change before a group's retries
@@ -98,11 +99,12 @@ class DesktopEnv:
         self.desktops = desktops_for(env_config["env"])
         self.builder = PromptBuilder(**env_config["prompt"])
         self._seed = env_config["seed"]
+        self._only = env_config.get("only_tasks", ())
         self._playing: asyncio.Task[Episode] | None = None
 
     async def choose(self, index: int) -> Task:
         """The task of the run's `index`-th group."""
-        self.task = await self.desktops.task(self._seed, index, held_out=self.held_out)
+        self.task = await self.desktops.task(self._seed, index, held_out=self.held_out, only=self._only)
         return self.task
 
     async def reset(self, seed: int) -> tuple[Obs, dict[str, Any]]:

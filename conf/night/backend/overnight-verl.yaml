@@ -1,0 +1,4 @@
+# @package _global_
+curriculum:
+  focus: false
+  retry: false

@@ -1,0 +1,6 @@
+# @package _global_
+overnight:
+  hours: 0.2
+
+trainer:
+  steps: 280

@@ -1,0 +1,3 @@
+# @package _global_
+overnight:
+  teach_lr: 1.0e-3
