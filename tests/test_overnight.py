@@ -14,7 +14,7 @@ from waa_rl.tracking.run_directory import read_config
 
 NIGHT = (
     *("experiments=overnight", "trainer.eval_episodes=30", "collect.episodes=12", "sft.epochs=1"),
-    *("trainer.steps=2", "trainer.tasks_per_step=2"),
+    *("trainer.steps=2", "trainer.tasks_per_step=2", "overnight.hours=5"),
 )
 PARTS = ("1-start", "2-collect", "3-teach", "4-taught", "5-probe", "6-rl", "7-final")
 

@@ -72,6 +72,7 @@ class Algorithm(Settings, ABC):
     gamma: Share = 0.95
     normalise: Literal["mean_norm", "mean_std_norm", "reward_std_norm"] = "reward_std_norm"
     invalid_penalty: NonNegative = 0.1
+    negative_weight: Share = 1.0
     clip_low: Share = 0.2
     clip_high: Positive = 0.28
     kl_coef: NonNegative = 0.0
@@ -87,6 +88,10 @@ class Algorithm(Settings, ABC):
             return np.zeros(len(scores))
         centred: Floats = scores - scores.mean()
         return centred if self.normalise == "mean_norm" else centred / (scores.std(ddof=1) + _EPSILON)
+
+    def weighted(self, advantages: Floats) -> Floats:
+        """Pushing a small model away from its failures also unteaches the right steps in them."""
+        return np.where(advantages < 0, self.negative_weight * advantages, advantages)
 
     def compare(self, rewards: Floats, invalid: Floats) -> Floats:
         """Centre the rewards, less the penalty for each one's share of `invalid` turns."""
@@ -105,7 +110,7 @@ class GRPO(Algorithm):
         _, first, index = np.unique(rows.episode, return_index=True, return_inverse=True)
         # By share and not by count, so that a long success never ranks below a tidy failure.
         invalid_share = np.bincount(index, ~rows.valid) / np.bincount(index)
-        return self.compare(rows.totals()[first], invalid_share)[index]
+        return self.weighted(self.compare(rows.totals()[first], invalid_share)[index])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +120,7 @@ class GiGPO(Algorithm):
     step_weight: NonNegative = 1.0
 
     def advantages(self, rows: Rows) -> Floats:
-        return self.episode_term(rows) + self.step_weight * self.step_term(rows)
+        return self.weighted(self.episode_term(rows) + self.step_weight * self.step_term(rows))
 
     def episode_term(self, rows: Rows) -> Floats:
         """Normalised over rows, so long episodes weigh more; a lone row keeps its score. Both as published."""

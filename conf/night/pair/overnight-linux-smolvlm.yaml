@@ -33,7 +33,7 @@ hardware:
   check_memory: false  # the estimate allows for prompts ten times as long as these
 
 collect:
-  episodes: 160
+  episodes: 128
 
 sft:
   batch_size: 8

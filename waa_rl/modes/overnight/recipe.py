@@ -15,6 +15,7 @@ from waa_rl.tracking.run_directory import read_summary
 
 _TRIES_UNSOLVED = 3  # times `overnight.probe_tries`, as a rare success is what RL needs most
 _EPOCHS = 3.0
+_INSTANT = 1e-9  # hours, for a stage that has none left and must still end well
 _SAVE_TEACHING_EVERY = 20
 
 
@@ -121,8 +122,8 @@ class Recipe:
             return self.evaluation(name, night.eval_episodes or config.trainer.eval_episodes)
         if name == "export":
             return self._stage(name, "export", self._policy(name))
-        hours = max(self.seconds_for(name), 1) / 3600
-        left = max(hours - night.stages[name].seconds / 3600, 1e-6)  # a collection's clock starts anew each time
+        hours = max(self.seconds_for(name) / 3600, _INSTANT)
+        left = max(hours - night.stages[name].seconds / 3600, _INSTANT)  # a collection's clock starts anew each time
         if name == "teach":
             return self._teaching(hours)
         if name == "rl":

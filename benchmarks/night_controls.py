@@ -1,0 +1,135 @@
+"""What a finished night on env=linux is measured against.
+
+python benchmarks/night_controls.py outputs/night fixed other new teaching
+
+fixed     The expert's own steps, but each click goes where that step's target lies on average.
+other     The final model is shown another held-out episode of the same template, at the same turn.
+new       The final model plays templates that the night never met.
+teaching  The taught model is taught on, from new demonstrations, for as long as the probe and RL took.
+all       The same, but the templates in overnight.no_demonstrations get demonstrations too.
+"""
+
+import argparse
+import asyncio
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from waa_rl import modes
+from waa_rl.agents import Agent, Context
+from waa_rl.agents.expert import Expert
+from waa_rl.backends.standalone.launch import local_agent
+from waa_rl.concurrency import gather_or_cancel
+from waa_rl.config.parse import parse_config
+from waa_rl.config.schema import Config
+from waa_rl.envs.pool import Pool
+from waa_rl.episode import Episode, Observation, Task, Turn
+from waa_rl.rollout.groups import attempt, demonstrate
+from waa_rl.rollout.play import play
+from waa_rl.rollout.schedule import evaluation_plan, training_variant
+from waa_rl.tracking.episodes import read_records, screen_path
+from waa_rl.tracking.night import Night
+from waa_rl.tracking.run import Run
+from waa_rl.tracking.run_directory import read_config
+
+NEW = "files-copy", "files-show-hidden", "editor-line-numbers", "calculator-square-root", "editor-delete-line"
+AVERAGED = 8  # training variants of each template
+
+
+def settings(folder: Path, *, episodes: int | None = None) -> Config:
+    config = parse_config({key: value for key, value in read_config(folder).items() if key != "format"})
+    trainer = replace(config.trainer, eval_episodes=episodes) if episodes else config.trainer
+    return replace(config, trainer=trainer, wandb=replace(config.wandb, mode="disabled"))
+
+
+class Fixed(Expert):
+    """A target that recurs, such as a digit's key, has its own spot. A new name has that of its step."""
+
+    def __init__(self, shown: list[Episode]) -> None:
+        self._spots: dict[object, list[tuple[int, int]]] = defaultdict(list)
+        for episode in shown:
+            for number, turn in enumerate(episode.turns):
+                for name, point in turn.reply.places.items():
+                    self._spots[episode.task.domain, name].append(point)
+                    self._spots[episode.task.id, number].append(point)
+
+    async def act(self, context: Context) -> Turn | None:
+        if (turn := await super().act(context)) and turn.reply.places:
+            (name,), task = turn.reply.places, context.task
+            spots = self._spots.get((task.domain, name)) or self._spots[task.id, len(context.turns)]
+            x, y = (round(fmean(axis)) for axis in zip(*spots, strict=True))
+            action: Any = turn.action
+            return replace(turn, action=replace(action, x=x, y=y))
+        return turn
+
+
+class OtherScreen(Agent):
+    def __init__(self, model: Agent, evaluation: Path) -> None:
+        self._model, self._folder = model, evaluation / "episodes"
+        self._records = [record for record in read_records(self._folder) if "turns" in record]
+
+    async def act(self, context: Context) -> Turn | None:
+        alike = [record for record in self._records if record["task"]["id"] == context.task.id]
+        turns = alike[[record["task"]["seed"] for record in alike].index(context.task.seed) - 1]["turns"]
+        digest = turns[min(len(context.turns), len(turns) - 1)]["screen"]
+        other = Observation(screen_path(self._folder, digest).read_bytes())
+        turn = await self._model.act(replace(context, observation=other))
+        return turn and replace(turn, observation=context.observation)
+
+
+async def played(control: str, config: Config, night: Night) -> float:
+    tasks = await config.env.tasks()
+    async with Pool(config.env) as pool:
+        if control == "fixed":
+            variants = [training_variant(config.env, task, 0, n) for task in tasks.train for n in range(AVERAGED)]
+            agent: Agent = Fixed(list(filter(None, await gather_or_cancel(demonstrate(v, pool) for v in variants))))
+        else:
+            (folder := night.path / "controls" / control).mkdir(parents=True, exist_ok=True)
+            agent = OtherScreen(local_agent(Run(folder, config)), night.folder("final"))
+
+        async def one(task: Task) -> tuple[Episode, ...]:
+            return (await attempt(lambda _: play(agent, task, pool), task, pool, ())).episodes
+
+        episodes = await gather_or_cancel(map(one, evaluation_plan(config, tasks).values()))
+    return fmean(episode.success for scored in episodes for episode in scored)
+
+
+def taught_longer(control: str, final: Config, night: Night) -> float | None:
+    folder, hours = (
+        night.path / "controls" / control,
+        (night.stages["probe"].seconds + night.stages["rl"].seconds) / 3600,
+    )
+    collecting, teaching = settings(night.folder("collect")), settings(night.folder("teach"))
+    played = replace(collecting.trainer, only_tasks=[]) if control == "all" else collecting.trainer
+    modes.run(replace(collecting, seed=collecting.seed + 1000, trainer=played), folder / "collect")
+    hours -= night.stages["collect"].seconds / 3600
+    trainer = replace(teaching.trainer, max_hours=hours, lr=teaching.trainer.lr / 3)  # about where it had ended
+    policy = replace(teaching.policy, lora_checkpoint=str(night.folder("teach")))
+    sft = replace(teaching.sft, data=[str(night.folder("collect")), str(folder / "collect")])
+    modes.run(replace(teaching, policy=policy, trainer=trainer, sft=sft), folder / "teach")
+    return modes.run(replace(final, policy=replace(policy, lora_checkpoint=str(folder / "teach"))), folder / "eval")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("night", type=Path)
+    parser.add_argument("controls", nargs="+", choices=("fixed", "other", "new", "teaching", "all"))
+    parser.add_argument("--episodes", type=int, help="fewer than the night's evaluations played")
+    arguments = parser.parse_args()
+    night = Night.read(arguments.night.resolve())
+    final = settings(night.folder("final"), episodes=arguments.episodes)
+    for control in arguments.controls:
+        if control == "new":
+            new = replace(final, env=replace(final.env, eval_task_ids=list(NEW)))
+            success = modes.run(new, night.path / "controls" / control)
+        elif control in ("teaching", "all"):
+            success = taught_longer(control, final, night)
+        else:
+            success = asyncio.run(played(control, final, night))
+        print(f"{control}: {success:.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
