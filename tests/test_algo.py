@@ -128,3 +128,12 @@ def test_a_tick_is_seen_under_the_pointer_that_made_it(pointer):
 
 def test_screens_of_different_sizes_differ():
     assert state_keys([Observation(Image.new("RGB", size)) for size in ((8, 4), (4, 8))]) == [0, 1]
+
+
+@pytest.mark.parametrize("algorithm", [GRPO, GiGPO])
+@pytest.mark.parametrize("weight", [0, 0.25])
+def test_negative_weight_scales_the_negative_advantages_alone(algorithm, weight):
+    rows = rows_of((2, 1), (1, 0), (2, 0), states=[0, 1, 0, 0, 1])
+    whole, weighted = algorithm().advantages(rows), algorithm(negative_weight=weight).advantages(rows)
+    assert (whole[:2] > 0).all() and (whole[2:] < 0).all()
+    assert weighted.tolist() == [*whole[:2], *(weight * whole[2:])]

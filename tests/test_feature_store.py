@@ -48,31 +48,31 @@ def test_the_files_used_longest_ago_go_and_the_limit_holds(tmp_path):
     for number in range(60):
         for path in tmp_path.iterdir():  # the file system's clock is too coarse
             os.utime(path, (0, path.stat().st_mtime - 1))
-        store.put(number, features(number))
-        assert torch.equal(store.get(0), features(0)) and size_of(tmp_path) <= 30_000
-    assert store.get(1) is None and torch.equal(store.get(40), features(40))
-    store.put("too large", torch.zeros(10_000))
+        store.put(number, {"features": features(number)})
+        assert torch.equal(store.get(0)["features"], features(0)) and size_of(tmp_path) <= 30_000
+    assert store.get(1) is None and torch.equal(store.get(40)["features"], features(40))
+    store.put("too large", {"features": torch.zeros(10_000)})
     assert store.get("too large") is None and store.get(59) is not None
 
 
 @pytest.mark.parametrize("keep", [0, 20, -1])
 def test_a_cut_file_is_computed_again(tmp_path, keep):
     store = FeatureStore(tmp_path, 30_000, "maker")
-    store.put("key", features(1))
+    store.put("key", {"features": features(1)})
     (path,) = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:keep])
     assert store.get("key") is None
-    store.put("key", features(1))
-    assert torch.equal(store.get("key"), features(1))
+    store.put("key", {"features": features(1)})
+    assert torch.equal(store.get("key")["features"], features(1))
 
 
 def test_runs_that_share_the_folder_read_whole_files_of_their_own(tmp_path):
     def work(maker):
         store, hits = FeatureStore(tmp_path, 20_000, str(maker % 2)), 0
         for number in list(range(12)) * 10:
-            store.put(number, features(number + 100 * (maker % 2)))
+            store.put(number, {"features": features(number + 100 * (maker % 2))})
             if (found := store.get(number)) is not None:
-                assert torch.equal(found, features(number + 100 * (maker % 2)))
+                assert torch.equal(found["features"], features(number + 100 * (maker % 2)))
                 hits += 1
         return hits
 
@@ -87,5 +87,5 @@ def test_a_folder_that_cannot_be_written_costs_one_warning(tmp_path, monkeypatch
     (tmp_path / "file").touch()
     store = FeatureStore(tmp_path / "file/features", 30_000, "maker")
     for number in range(3):
-        store.put(number, features(number))
+        store.put(number, {"features": features(number)})
     assert store.get(0) is None and len(warnings) == 1

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from common import serving
 from fake_vm import QUICK, FakeVm
 from support import DATA, cli, config_of, needs_data, read, run, started, wait_for
 
@@ -194,3 +195,14 @@ def test_a_run_that_can_show_nothing_says_so_at_once(tmp_path):
     assert "will show nothing, as on a real VM" in said and "experiments=overnight_windows" in said
     assert "and it plays 5" in cli(tmp_path / "few", "trainer.eval_episodes=5", "dry_run=true").stdout
     assert "show nothing" not in cli(tmp_path / "enough", "dry_run=true").stdout
+
+
+@pytest.mark.long
+def test_every_stage_runs_against_a_served_vm(tmp_path):
+    with serving(tmp_path / "vm", vms=2) as where:
+        tasks = "env.task_ids=[press-1,press-2,press-3,confirm-1,confirm-2,confirm-3]", "env.eval_task_ids=[press-9]"
+        run(tmp_path / "run", *NIGHT, *QUICK, where, *tasks, "overnight.teacher=tiny")
+    assert not skipped(tmp_path / "run") and (tmp_path / "run/model/model.safetensors").is_file()
+    assert "press-9" not in {
+        task for part in ("2-collect", "5-probe", "6-rl") for task in tasks_played(tmp_path / "run" / part)
+    }

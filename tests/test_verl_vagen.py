@@ -221,3 +221,17 @@ def test_a_cluster_is_joined_and_a_crash_gives_its_cause(inside, tmp_path):
         train(inside, tmp_path / "run", *joined, "algo.kl_coef=0.05")
         assert cluster.poll() is None
     assert read(tmp_path / "run/summary.json")["episodes"] == 32
+
+
+def test_the_nights_rl_stage_runs_on_the_engine_with_the_taught_adapter_and_its_own_tasks(inside, tmp_path):
+    night = "experiments=overnight", "overnight.hours=5", "collect.episodes=12", "trainer.only_tasks=[press]"
+    arguments = [*inside, *command(tmp_path, "backend=verl", *night, *SMALL, "trainer.steps=2")]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "6-rl/verl/engine.log").is_file()
+    assert {record["task"]["id"] for record in read_records(tmp_path / "6-rl/episodes")} == {"press"}
+    taught = weights(tmp_path / "3-teach", read(tmp_path / "3-teach/summary.json")["steps"])
+    assert 0 < (weights(tmp_path / "6-rl", 2) - taught).norm() < 0.5 * taught.norm()
+    summary = read(tmp_path / "summary.json")
+    assert (summary["checkpoint"], summary["model"]) == ("6-rl/checkpoints/step_2", "model")
+    assert summary["eval_after"] == read(tmp_path / "7-final/eval.json")["success"]

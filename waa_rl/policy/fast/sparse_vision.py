@@ -49,7 +49,9 @@ class SparseVision(Vision):
         square = image.resize((self._pixels, self._pixels), Image.Resampling.LANCZOS)
         pixels = torch.from_numpy(np.array(square)).permute(2, 0, 1) / 255
         busy = busy_patches(pixels, self._patch)
-        _, rows, counts = torch.where(busy, self._own, self._token).unique(return_inverse=True, return_counts=True)
+        _, rows, counts = torch.unique(
+            torch.where(busy, self._own, self._token), return_inverse=True, return_counts=True
+        )
         rows, counts, cells = rows.to(device), counts.to(device), busy.nonzero()[:, 0].to(device)
 
         settings = self._image_processor.image_mean, self._image_processor.image_std
