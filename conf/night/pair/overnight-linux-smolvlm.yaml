@@ -1,7 +1,7 @@
 # @package _global_
 # Sized for two cores and 8 GB. docs/results.md has what it reaches.
 overnight:
-  hours: 1.4
+  hours: 1.3
   # RL adds little where there are demonstrations, so these show what it can do without any.
   no_demonstrations: [calculator-add, calculator-subtract, files-open-folder]
   student: {dialect: names, describe_actions: false, max_pixels: 307200, max_new_tokens: 20}
@@ -32,6 +32,12 @@ hardware:
   sample_batch_tokens: 12288
   check_memory: false  # the estimate allows for prompts ten times as long as these
 
+policy:
+  temperature: 0.8  # at 1, most sampled failures are misspelt names
+
+algo:
+  negative_weight: 0
+
 collect:
   episodes: 128
 
@@ -40,7 +46,7 @@ sft:
   validation: 0
 
 trainer:
-  lr: 1.5e-4
+  lr: 2.0e-4
   tasks_per_step: 3
   save_every: 2
   eval_episodes: 88
