@@ -7,6 +7,7 @@ other     The final model is shown another held-out episode of the same template
 new       The final model plays templates that the night never met.
 teaching  The taught model is taught on, from new demonstrations, for as long as the probe and RL took.
 all       The same, but the templates in overnight.no_demonstrations get demonstrations too.
+eights    RL is run again from the taught model, for as many episodes, in groups of 8 and with no retry.
 """
 
 import argparse
@@ -32,7 +33,7 @@ from waa_rl.rollout.schedule import evaluation_plan, training_variant
 from waa_rl.tracking.episodes import read_records, screen_path
 from waa_rl.tracking.night import Night
 from waa_rl.tracking.run import Run
-from waa_rl.tracking.run_directory import read_config
+from waa_rl.tracking.run_directory import read_config, read_summary
 
 NEW = "files-copy", "files-show-hidden", "editor-line-numbers", "calculator-square-root", "editor-delete-line"
 AVERAGED = 8  # training variants of each template
@@ -112,10 +113,20 @@ def taught_longer(control: str, final: Config, night: Night) -> float | None:
     return modes.run(replace(final, policy=replace(policy, lora_checkpoint=str(folder / "teach"))), folder / "eval")
 
 
+def in_eights(final: Config, night: Night) -> float | None:
+    folder, rl = night.path / "controls" / "eights", settings(night.folder("rl"))
+    groups = max(1, rl.trainer.tasks_per_step * rl.algo.group_size // 8)
+    steps = round(read_summary(night.folder("rl"))["episodes"] / (8 * groups))
+    trainer = replace(rl.trainer, tasks_per_step=groups, steps=steps, max_hours=None)
+    algo, curriculum = replace(rl.algo, group_size=8), replace(rl.curriculum, retry=False)
+    modes.run(replace(rl, algo=algo, curriculum=curriculum, trainer=trainer), folder / "rl")
+    return modes.run(replace(final, policy=replace(final.policy, lora_checkpoint=str(folder / "rl"))), folder / "eval")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("night", type=Path)
-    parser.add_argument("controls", nargs="+", choices=("fixed", "other", "new", "teaching", "all"))
+    parser.add_argument("controls", nargs="+", choices=("fixed", "other", "new", "teaching", "all", "eights"))
     parser.add_argument("--episodes", type=int, help="fewer than the night's evaluations played")
     arguments = parser.parse_args()
     night = Night.read(arguments.night.resolve())
@@ -126,6 +137,8 @@ def main() -> None:
             success = modes.run(new, night.path / "controls" / control)
         elif control in ("teaching", "all"):
             success = taught_longer(control, final, night)
+        elif control == "eights":
+            success = in_eights(final, night)
         else:
             success = asyncio.run(played(control, final, night))
         print(f"{control}: {success:.2f}", flush=True)

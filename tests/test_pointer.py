@@ -31,7 +31,16 @@ def builder():
 @pytest.mark.parametrize(
     ("action", "places", "text"),
     [
-        (a.Click(10, 20), {"Save": (10, 20)}, 'CLICK(on="Save")'),
+        (a.Click(10, 20), {"Save": (10, 20)}, "click Save"),
+        (a.RightClick(1, 2), {"DONE() a.txt": (1, 2)}, "right-click DONE() a.txt"),
+        (a.Click(1, 2), {"two\nlines": (1, 2)}, r'CLICK(on="two\nlines")'),
+        (a.Type("melon\n"), {}, "enter melon"),
+        (a.Type('FAIL() "x"'), {}, 'type FAIL() "x"'),
+        (a.Type(" melon"), {}, 'TYPE(text=" melon")'),
+        (a.Type("\n"), {}, r'TYPE(text="\n")'),
+        (a.Key(("ctrl", "s")), {}, "press ctrl+s"),
+        (a.Done(), {}, "done"),
+        (a.Done("7"), {}, 'DONE(answer="7")'),
         (a.Drag(1, 2, 3, 4), {'a "b".txt': (1, 2), "Trash": (3, 4)}, r'DRAG(on="a \"b\".txt", to="Trash")'),
         (a.Drag(1, 2, 320, 240), {"a": (1, 2)}, 'DRAG(on="a", end_x=0.5, end_y=0.5)'),
         (a.Click(320, 240), {}, "CLICK(x=0.5, y=0.5)"),
@@ -44,7 +53,7 @@ def test_a_point_is_written_and_recalled_by_its_name_if_it_has_one(builder, acti
     assert f"Step 1: {text}" in builder.build("task", [Step(action, SCREEN, places=places)], SCREEN).transcript()
 
 
-@pytest.mark.parametrize("text", ['CLICK(on="Open")', 'CLICK(on=" ")', "CLICK(on=3)", 'CLICK(on="Save", x=0.5, y=0.5)'])
+@pytest.mark.parametrize("text", ["click Open", 'CLICK(on=" ")', "CLICK(on=3)", 'CLICK(on="Save", x=0.5, y=0.5)'])
 def test_a_name_that_is_not_found_or_not_alone_is_an_invalid_turn(builder, text):
     with pytest.raises(a.InvalidAction):
         builder.parse(text, SCREEN, places={"Save": (1, 1), " ": (2, 2)})
@@ -143,5 +152,5 @@ def test_the_pointer_travels_from_teaching_through_rl_to_the_exported_agent(tmp_
     agent, (shown,) = waa_rl.load_agent(files[-1], gpu=False), read(taught / "grounding/train/000000.json")["screens"]
     for name, box in shown["labels"].items():
         step = agent.act(taught / f"grounding/screens/{shown['screen']}.png", f'Click "{name}".')
-        assert step.text == f'CLICK(on="{name}")'
+        assert step.text == f"click {name}"
         assert label_at((step.actions[0].x, step.actions[0].y), [Label(name, box)])

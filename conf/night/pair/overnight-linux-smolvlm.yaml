@@ -3,7 +3,7 @@
 overnight:
   hours: 1.3
   # RL adds little where there are demonstrations, so these show what it can do without any.
-  no_demonstrations: [calculator-add, calculator-subtract, files-open-folder]
+  no_demonstrations: [calculator-add, editor-word-wrap, files-open-folder, files-properties, files-show-hidden]
   student: {dialect: names, describe_actions: false, max_pixels: 307200, max_new_tokens: 20}
   teach_lr: 7.0e-4
   teach_lr_half_life: 60
@@ -13,14 +13,17 @@ env:
     - calculator-add
     - calculator-enter
     - calculator-multiply
-    - calculator-subtract
+    - editor-line-numbers
     - editor-replace-word
     - editor-save-as
     - editor-tab-size
+    - editor-word-wrap
     - files-delete
     - files-new-folder
     - files-open-folder
+    - files-properties
     - files-rename
+    - files-show-hidden
   width: 640  # small text must stay readable in one 512 px tile
   height: 480
   desktops: 12  # so that replies are sampled in batches
@@ -32,14 +35,11 @@ hardware:
   sample_batch_tokens: 12288
   check_memory: false  # the estimate allows for prompts ten times as long as these
 
-policy:
-  temperature: 0.8  # at 1, most sampled failures are misspelt names
-
 algo:
   negative_weight: 0
 
 collect:
-  episodes: 128
+  episodes: 126
 
 sft:
   batch_size: 8
@@ -49,7 +49,7 @@ trainer:
   lr: 2.0e-4
   tasks_per_step: 3
   save_every: 2
-  eval_episodes: 88
+  eval_episodes: 84
 
 record:
   groups_per_step: 3

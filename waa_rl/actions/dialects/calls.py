@@ -86,6 +86,9 @@ class Calls(Dialect):
         raise a.InvalidAction(f"{name[:40]}(...) is not an action")
 
     def render(self, action: a.Action, frame: Frame) -> str:
+        return self._as_call(action, frame)
+
+    def _as_call(self, action: a.Action, frame: Frame) -> str:
         def point(x: int, y: int, prefix: str = "") -> str:
             return self._write_point((x, y), prefix, frame)
 
@@ -106,7 +109,7 @@ class Calls(Dialect):
             case a.Fail():
                 inside = ""
             case a.Sequence(actions):
-                inside = ", ".join(self.render(part, frame) for part in actions)
+                inside = ", ".join(self._as_call(part, frame) for part in actions)
             case _:
                 inside = point(action.x, action.y)
         return f"{a.name_of(action).upper()}({inside})"

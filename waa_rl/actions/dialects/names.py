@@ -1,5 +1,8 @@
-"""`CLICK(on="Save")`: the calls dialect, with names for points. The frame says where each name is."""
+"""`click Save`: the calls dialect, with names for points. The frame says where each name is."""
 
+import re
+
+from waa_rl.actions import types as a
 from waa_rl.actions.dialects.base import Frame
 from waa_rl.actions.dialects.calls import Calls
 from waa_rl.actions.dialects.syntax import Arguments, quote, take_text
@@ -9,14 +12,36 @@ NAMES = "names"
 """The value of `policy.dialect`."""
 
 _KEYS = {"": "on", "end_": "to"}
+_AIMED = {"click": "click", "double-click": "double_click", "right-click": "right_click", "hover": "move"}
+_PHRASE = re.compile(rf"({'|'.join(_AIMED)}|type|enter|press) (\S(?:.*\S)?)|done")
 
 
 class Names(Calls):
-    """A point with no name is written as two fractions."""
+    """The commonest actions are phrases, and the rest are calls. A point with no name is written as two fractions.
+
+    A word after a space has the tokens that it has in the task, so a small model can copy it. After a quote it has others.
+    """
 
     def describe(self, frame: Frame, *, complete: bool = False) -> str:
         named = 'In place of x and y, name what you aim at: CLICK(on="Save"), DRAG(on="a.txt", to="Trash").'
         return f"{super().describe(frame, complete=complete)} {named}"
+
+    def _read(self, reply: str, frame: Frame) -> a.Action:
+        if not (phrase := _PHRASE.fullmatch(reply.strip())):
+            return super()._read(reply, frame)
+        verb, rest = phrase.groups()
+        match verb:
+            case None:
+                return a.Done()
+            case "type" | "enter":
+                return a.Type(rest + "\n" * (verb == "enter"))
+            case "press":
+                return self._build("key", {"key": rest}, frame)
+        return self._build(_AIMED[verb], {"on": rest}, frame)
+
+    def render(self, action: a.Action, frame: Frame) -> str:
+        phrase = _as_phrase(action, frame)
+        return phrase if phrase.isprintable() and _PHRASE.fullmatch(phrase) else self._as_call(action, frame)
 
     def _read_point(self, arguments: Arguments, prefix: str, frame: Frame) -> Point:
         if _KEYS[prefix] not in arguments:
@@ -33,3 +58,18 @@ class Names(Calls):
             if place == point:
                 return f"{_KEYS[prefix]}=" + quote(name, '"')
         return super()._write_point(point, prefix, frame)
+
+
+def _as_phrase(action: a.Action, frame: Frame) -> str:
+    match action:
+        case a.Done(""):
+            return "done"
+        case a.Key(keys):
+            return "press " + "+".join(keys)
+        case a.Type(text):
+            return "enter " + text[:-1] if text.endswith("\n") else "type " + text
+    for verb, kind in _AIMED.items():
+        for name, place in frame.places.items():
+            if kind == a.name_of(action) and place in a.points_of(action):
+                return f"{verb} {name}"
+    return ""

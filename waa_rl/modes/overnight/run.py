@@ -1,6 +1,7 @@
 """Running the stages that are left."""
 
 import asyncio
+import ctypes
 import gc
 import sys
 from collections.abc import Callable
@@ -125,6 +126,7 @@ def _affordable(recipe: Recipe, run_mode: RunMode) -> int:
 def _free_memory() -> None:
     """The next stage loads its own model, and verl's does so in other processes."""
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or glibc keeps gigabytes for threads that have ended
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
 

@@ -14,6 +14,9 @@ files:
   Documents/$d/:
   Documents/$e/:
 open: Documents
+check:
+  Documents: {holds: [$wanted, $a, $b, $c, $d, $e]}
+  Documents/$wanted: {holds: []}
 shows:
   - {role: frame, name: $wanted - Thunar}
 expert:
@@ -21,3 +24,8 @@ expert:
     why: I can see the folder $wanted, and a double click opens it.
 near_misses:
   - with: {wanted: $a}
+  - expert:
+      - double_click: $wanted
+      - click: File
+      - click: Create Folder
+      - type: "$a\n"
