@@ -11,6 +11,7 @@ files:
     $content
 open: Documents/$file.txt
 check:
+  Documents: {holds: [$file.txt, $new.txt]}
   Documents/$new.txt: {same_as: Documents/$file.txt}
 expert:
   - click: File

@@ -14,6 +14,7 @@ files:
   Documents/$d.txt: About the $d
 open: Documents
 check:
+  Documents: {holds: [$file.txt, $a.txt, $b.txt, $c.txt, $d.txt]}
   Downloads: {holds: [$file.txt]}
   Downloads/$file.txt: {same_as: Documents/$file.txt}
 expert:

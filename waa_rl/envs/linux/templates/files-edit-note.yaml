@@ -14,6 +14,7 @@ files:
   Documents/$c.txt: About the $c
 open: Documents
 check:
+  Documents: {holds: [$file.txt, $a.txt, $b.txt, $c.txt]}
   Documents/$file.txt:
     text: |
       $first

@@ -13,6 +13,7 @@ files:
   Documents/$c.txt: About the $c
 open: Documents
 check:
+  Documents: {holds: [$folder, $a.txt, $b.txt, $c.txt]}
   Documents/$first.txt: absent
   Documents/$second.txt: absent
   Documents/$folder/$first.txt: {same_as: Documents/$first.txt}

@@ -15,6 +15,7 @@ files:
   Documents/$d/:
 open: Documents
 check:
+  Documents: {holds: [$a.txt, $b.txt, $folder, $c, $d]}
   Documents/$file.txt: absent
   Documents/$folder/$file.txt: {same_as: Documents/$file.txt}
 expert:

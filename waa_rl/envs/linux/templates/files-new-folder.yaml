@@ -12,6 +12,7 @@ files:
   Documents/$c/:
 open: Documents
 check:
+  Documents: {holds: [$parent, $a, $b, $c]}
   Documents/$parent: {holds: [$new]}
   Documents/$parent/$new: {holds: []}
 expert:

@@ -15,6 +15,7 @@ files:
   Documents/$d.txt: About the $d
 open: Documents
 check:
+  Documents: {holds: [$new.txt, $a.txt, $b.txt, $c.txt, $d.txt]}
   Documents/$old.txt: absent
   Documents/$new.txt: {same_as: Documents/$old.txt}
 expert:

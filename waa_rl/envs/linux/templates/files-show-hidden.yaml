@@ -11,6 +11,7 @@ files:
   Documents/.$c: About the $c
 open: Documents
 check:
+  Documents: {holds: [$a.txt, $b.txt]}
   .config/xfce4/xfconf/xfce-perchannel-xml/thunar.xml:
     settings: {last-show-hidden: true}
 expert:
