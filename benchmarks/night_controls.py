@@ -35,7 +35,7 @@ from waa_rl.tracking.night import Night
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import read_config, read_summary
 
-NEW = "files-copy", "files-show-hidden", "editor-line-numbers", "calculator-square-root", "editor-delete-line"
+NEW = "files-copy", "files-delete-two", "files-move", "calculator-square-root", "editor-delete-line"
 AVERAGED = 8  # training variants of each template
 
 

@@ -19,7 +19,7 @@ _PHRASE = re.compile(rf"({'|'.join(_AIMED)}|type|enter|press) (\S(?:.*\S)?)|done
 class Names(Calls):
     """The commonest actions are phrases, and the rest are calls. A point with no name is written as two fractions.
 
-    A word after a space has the tokens that it has in the task, so a small model can copy it. After a quote it has others.
+    After a space, unlike after a quote, a word has the tokens that it has in the task, so a small model can copy it.
     """
 
     def describe(self, frame: Frame, *, complete: bool = False) -> str:
