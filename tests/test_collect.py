@@ -34,7 +34,7 @@ def test_every_episode_is_kept_whole_and_none_is_held_out(collected):
     assert len({record["task"]["seed"] for record in kept if record["task"]["seed"] >= FIRST_TRAINING_LAYOUT}) == 240
     assert all(screen_path(collected / "episodes", t["screen"]).exists() for r in kept for t in r["turns"])
     counts = read(collected / "collection.json")["tasks"]
-    assert counts["confirm"] == {"episodes": 80, "successes": 80, "turns": 320, "faults": 0}
+    assert counts["confirm"] == {"episodes": 80, "successes": 80, "turns": 320, "faults": 0, "least": 1, "most": 1}
 
 
 def test_the_report_shows_each_task(collected, browser):

@@ -36,7 +36,9 @@ def test_every_experiment_composes_and_takes_effect(path):
     own = ["env.task_dir=WindowsAgentArena"] * (path.stem == "waa_benchmark")
     values = as_values(config_of(f"experiments={path.stem}", *own))
     written = yaml.safe_load(path.read_text())
-    if "trainer" not in written:
+    if values["mode"] == "overnight":
+        written = yaml.safe_load((ROOT / "conf/night/overnight.yaml").read_text())
+    elif "trainer" not in written:
         written = yaml.safe_load(path.with_stem(written["defaults"][0]).read_text())
     for key, value in written["trainer"].items():
         choice = re.fullmatch(r"\$\{if_sft:.*,(.*)\}", str(value))
