@@ -192,8 +192,12 @@ class CurriculumConfig(Settings):
     demonstrations: Sources | None = None
     hints: Sources | None = None
     hint_tries: PositiveInt = 2
+    rehearsal: Sources | None = None
+    rehearsal_turns: Count = 8
 
     def __post_init__(self) -> None:
+        if self.rehearsal == EXPERT:
+            raise UserError("curriculum.rehearsal takes stored episodes. Name a run of mode=collect policy=expert.")
         if self.retry and not self.focus:
             raise UserError("curriculum.retry=true works through focus. Add curriculum.focus=true.")
 

@@ -8,6 +8,9 @@ import numpy as np
 from waa_rl.actions.types import Action
 from waa_rl.concurrency import gather_or_cancel
 from waa_rl.config.schema import Config
+from waa_rl.data.demonstrations import Dataset
+from waa_rl.data.lazy import Mapped
+from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.episode import Episode, Seed, Task
 from waa_rl.errors import UserError
@@ -39,6 +42,15 @@ def in_epochs(items: Sequence[T], first: int, count: int, seed: Seed) -> list[T]
 def examples_of(episodes: Iterable[Episode]) -> list[Example]:
     """An invalid turn is not taught, though later prompts recall it."""
     return [Example(one, number) for one in episodes for number, turn in enumerate(one.turns) if turn.teachable]
+
+
+def for_rehearsal(config: Config, tasks: TaskSet) -> Sequence[Example]:
+    """The turns in the files that `curriculum.rehearsal` names."""
+    if not (config.curriculum.rehearsal and config.curriculum.rehearsal_turns):
+        return []
+    dataset = Dataset("curriculum.rehearsal", config.curriculum.rehearsal, config, tasks)
+    episodes, numbers = dataset.turns
+    return Mapped(lambda place: Example(dataset[episodes[place]], numbers[place]), range(len(episodes)))
 
 
 class ExampleLoader:

@@ -35,6 +35,7 @@ _PATHS = {
     ("sft", "task_dir"): None,
     ("curriculum", "demonstrations"): EXPERT,
     ("curriculum", "hints"): EXPERT,
+    ("curriculum", "rehearsal"): None,
 }
 """The settings that may name a folder, each with the word that never does."""
 
@@ -87,7 +88,8 @@ def _requirements(config: Config) -> list[str]:
         *(policy.kind for policy in _policies(config)),
         *["4bit"] * config.policy.load_in_4bit,
     }  # a vendor's extra has its kind's name
-    if config.taught_files or listed(config.curriculum.demonstrations) or listed(config.curriculum.hints):
+    shown = config.curriculum
+    if config.taught_files or any(map(listed, (shown.demonstrations, shown.hints, shown.rehearsal))):
         wanted.add("recordings")
     found = (re.fullmatch(r"(.*?)(?:; extra == .(.*).)?", line) for line in requires("waa-rl") or ())
     ours = [match[1] for match in found if match and (match[2] or "") in wanted]

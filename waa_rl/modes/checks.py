@@ -86,6 +86,7 @@ def _check_demonstrations(config: Config) -> None:
         "sft.data": sft.data if (config.mode == "sft" and sft.turns) or config.taught_files else None,
         "curriculum.demonstrations": curriculum.demonstrations,
         "curriculum.hints": curriculum.hints,
+        "curriculum.rehearsal": curriculum.rehearsal,
     }
     for key, sources in settings.items():
         if sources == EXPERT:

@@ -49,8 +49,8 @@ def load_policy(config: Config, run: Path, checkpoint: Path | None = None) -> Po
     policy.base_fingerprint = base
     _load_pointer(policy, checkpoint)
     # RL seldom sees a screen again in a later run, and the tiny model's tower is faster than the disk.
-    recurring = (config.mode == "sft" or config.grounding.evaluate) and settings.model != TINY
-    if recurring and config.sft.feature_disk_mb and isinstance(policy.runner, FastRunner):
+    recurring = config.mode == "sft" or config.grounding.evaluate or config.curriculum.rehearsal
+    if recurring and settings.model != TINY and config.sft.feature_disk_mb and isinstance(policy.runner, FastRunner):
         limit = config.sft.feature_disk_mb * 2**20
         policy.runner.vision.keep_on_disk(cache_folder() / "features", limit, hardware.dtype)
     return policy

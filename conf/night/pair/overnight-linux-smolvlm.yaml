@@ -37,6 +37,7 @@ hardware:
 
 algo:
   negative_weight: 0
+  invalid_penalty: 0  # with no negative advantages, it would only reward the valid turns of failures
 
 collect:
   episodes: 126
@@ -46,7 +47,8 @@ sft:
   validation: 0
 
 trainer:
-  lr: 2.0e-4
+  lr: 1.5e-4
+  lr_half_life: 30
   tasks_per_step: 3
   save_every: 2
   eval_episodes: 84

@@ -11,7 +11,7 @@ from waa_rl.backends.standalone.trainer import Trainer
 from waa_rl.config.parse import import_class
 from waa_rl.config.schema import Config, HardwareConfig
 from waa_rl.data.demonstrations import for_curriculum
-from waa_rl.data.examples import ExampleLoader
+from waa_rl.data.examples import ExampleLoader, for_rehearsal
 from waa_rl.data.grounding.collect import labelled_screens
 from waa_rl.data.grounding.measure import measure
 from waa_rl.data.grounding.questions import Questions
@@ -52,10 +52,12 @@ def build(run: Run, pool: Pool, tasks: TaskSet) -> tuple[RolloutDaemon, Trainer]
     """The two halves of RL."""
     path = run.config.backend.trainer_cls
     trainer_class: type[Trainer] = import_class("backend.trainer_cls", path, Trainer) if path else Trainer
-    shown = for_curriculum(run.config, tasks)
+    shown, rehearsal = for_curriculum(run.config, tasks), for_rehearsal(run.config, tasks)
     make_daemon = daemon_factory(run.config, run.path, pool, tasks, shown)
     agent = local_agent(run)
-    return make_daemon(agent), trainer_class(run.config, agent)
+    trainer = trainer_class(run.config, agent)
+    trainer.rehearsal = rehearsal
+    return make_daemon(agent), trainer
 
 
 def local_agent(run: Run) -> LocalAgent:

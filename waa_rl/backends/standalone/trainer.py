@@ -13,6 +13,7 @@ from waa_rl.backends.standalone.base import BaseTrainer
 from waa_rl.backends.standalone.gradients import Gradients
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
 from waa_rl.concurrency import off_loop
+from waa_rl.data.examples import Example, in_epochs
 from waa_rl.episode import Episode, Group, Turn
 from waa_rl.tracking.diagnosis import Comparison, rollout_metrics
 from waa_rl.tracking.run import Update
@@ -21,6 +22,8 @@ from waa_rl.tracking.run_directory import Metrics
 
 class Trainer(BaseTrainer[Sequence[Group]]):
     """Subclass it, override `advantages`, `loss` or `metrics`, and name the class in `backend.trainer_cls`."""
+
+    rehearsal: Sequence[Example] = ()
 
     def advantages(self, group: Group, rows: Rows) -> Floats:
         """One number for each of `group.turns`. Called only for groups of two or more episodes."""
@@ -47,7 +50,9 @@ class Trainer(BaseTrainer[Sequence[Group]]):
         comparisons = await off_loop(lambda: list(map(self._compare, groups)), inline=inline)
         metrics = await off_loop(lambda: self.metrics([group.as_played for group in groups]), inline=inline)
         turns = [turn for group, found in zip(groups, comparisons, strict=True) if found for turn in group.turns]
-        metrics |= await self.update(turns, [float(a) for found in comparisons if found for a in found.advantages])
+        advantages = [float(a) for found in comparisons if found for a in found.advantages]
+        rehearsed = await self.agent.executor.run(self._rehearsed) if self.rehearsal and any(advantages) else []
+        metrics |= await self.update(turns + rehearsed, advantages + [1.0] * len(rehearsed))
         self._advance()
         metrics["time/update"] = time.monotonic() - started
         return Update(metrics, [group.task for group in groups], groups, comparisons)
@@ -65,6 +70,12 @@ class Trainer(BaseTrainer[Sequence[Group]]):
             for _ in range(self.config.trainer.epochs)
         ]
         return {key: fmean(e[key] or 0.0 for e in epochs) for key, value in epochs[0].items() if value is not None}
+
+    def _rehearsed(self) -> list[Turn]:
+        """An update for one task also moves the others, where no reward is there to object."""
+        count = self.config.curriculum.rehearsal_turns
+        examples = in_epochs(self.rehearsal, self.policy.version * count, count, (self.config.seed,))
+        return [self.agent.imitate(one.episode, one.number) for one in examples]
 
     def _compare(self, group: Group) -> Comparison | None:
         if len(group.episodes) < 2:  # a lone survivor of faults has nothing to be compared with

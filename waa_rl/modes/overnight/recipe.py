@@ -3,7 +3,16 @@
 from dataclasses import replace
 
 from waa_rl.config.parse import as_values, parse_policy
-from waa_rl.config.schema import BackendConfig, CollectConfig, Config, CurriculumConfig, Mode, PolicyConfig, SftConfig
+from waa_rl.config.schema import (
+    BackendConfig,
+    CollectConfig,
+    Config,
+    CurriculumConfig,
+    Mode,
+    PolicyConfig,
+    SftConfig,
+    Sources,
+)
 from waa_rl.config.teacher import teacher_of
 from waa_rl.envs import TaskSet
 from waa_rl.envs.selection import matches
@@ -88,13 +97,19 @@ class Recipe:
         return counts_in(self.night.folder("probe"))
 
     def rl_tasks(self) -> list[str]:
-        """Those whose outcomes varied, or that the probe had no time to settle."""
+        """Those whose outcomes varied, that the probe had no time to settle, or whose failures RL may yet mend."""
         settings, curriculum = self._probing(), self.config.curriculum
-        helped = bool(curriculum.hints or curriculum.demonstrations)
+        probed, domains = self.probed(), {task.id: task.domain for task in self.tasks.train} if self.tasks else {}
+        earning = {domains.get(task) for task, counts in probed.items() if counts.successes}
+
+        def hopeful(task: str) -> bool:
+            retried = curriculum.retry and domains.get(task) in earning
+            return bool(retried or curriculum.hints or curriculum.demonstrations)
+
         return [
             task
-            for task, counts in self.probed().items()
-            if counts.varied or not counts.settled(settings) or (helped and not counts.successes)
+            for task, counts in probed.items()
+            if counts.varied or not counts.settled(settings) or (not counts.successes and hopeful(task))
         ]
 
     # How long they may take
@@ -130,7 +145,7 @@ class Recipe:
             chosen = config.trainer.only_tasks or (self.rl_tasks() if night.done("probe") else [])
             stage = self._stage(name, "train", self._policy(name))
             trainer = replace(stage.trainer, max_hours=hours, only_tasks=chosen, on_flat="finish")
-            return replace(stage, trainer=trainer, backend=config.backend, curriculum=config.curriculum)
+            return replace(stage, trainer=trainer, backend=config.backend, curriculum=self._curriculum())
         if name == "probe":
             stage = self._stage(name, "collect", self._policy(name))
             return replace(stage, collect=replace(self._probing(), max_hours=left))
@@ -145,7 +160,7 @@ class Recipe:
 
     def _teaching(self, hours: float) -> Config:
         config, collected = self.config, str(self.night.folder("collect"))
-        stage, data = self._stage("teach", "sft", self.student()), config.sft.data if config.taught_files else collected
+        stage = self._stage("teach", "sft", self.student())
         trainer = replace(
             stage.trainer,
             lr=config.overnight.teach_lr,
@@ -154,12 +169,22 @@ class Recipe:
             max_hours=hours,
         )
         screens = config.grounding.screens or (collected if self._labelled() and not config.taught_files else None)
-        sft = replace(config.sft, data=data, epochs=config.sft.epochs or _EPOCHS)
+        sft = replace(config.sft, data=self._taught_from(), epochs=config.sft.epochs or _EPOCHS)
         return replace(stage, trainer=trainer, sft=sft, grounding=replace(config.grounding, screens=screens))
+
+    def _curriculum(self) -> CurriculumConfig:
+        """RL rehearses what was taught."""
+        config = self.config
+        if config.uses_verl or config.curriculum.rehearsal or not self.night.done("teach"):
+            return config.curriculum
+        return replace(config.curriculum, rehearsal=self._taught_from())
+
+    def _taught_from(self) -> Sources:
+        return self.config.sft.data if self.config.taught_files else str(self.night.folder("collect"))
 
     def _probing(self) -> CollectConfig:
         tries, tasks = self.config.overnight.probe_tries, len(self.tasks.train) if self.tasks else 1
-        most = _TRIES_UNSOLVED * tries
+        most = tries if self.config.curriculum.retry else _TRIES_UNSOLVED * tries  # with retry, RL goes on trying
         return CollectConfig(episodes=most * tasks, tries=most, successes=tries, until_varied=True)
 
     def _labelled(self) -> bool:
