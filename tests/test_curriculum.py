@@ -156,6 +156,27 @@ def test_the_expert_teaches_a_task_that_the_policy_never_solves(tmp_path):
     assert torch.tensor([row["train/success"] for row in rows[-20:]]).mean() > 0.15
 
 
+def test_rehearsal_teaches_a_task_that_rl_never_plays_and_counts_in_no_rate(tmp_path):
+    shown = tmp_path / "shown"
+    run(shown, "mode=collect", "policy=expert", "env.task_ids=[view_file]", "collect.episodes=4")
+    playing = "env.task_ids=[press]", "trainer.steps=6", "trainer.tasks_per_step=2", "trainer.eval_episodes=0"
+    losses, first = [], []
+    for turns in (0, 8):
+        rl, after = tmp_path / f"rl-{turns}", tmp_path / f"after-{turns}"
+        run(rl, *playing, f"curriculum.rehearsal={shown}", f"curriculum.rehearsal_turns={turns}")
+        teaching = "mode=sft", f"sft.data={shown}", "trainer.steps=1", "trainer.eval_episodes=0"
+        run(after, *teaching, f"policy.lora_checkpoint={rl}")
+        losses.append(numbers(after)[0]["train/loss"])
+        first.append([numbers(rl)[0][f"train/{name}"] for name in ("success", "episodes", "turns")])
+    assert losses[1] < 0.9 * losses[0] and first[0] == first[1]
+
+
+@pytest.mark.parametrize(("source", "words"), [("expert", "mode=collect"), ("nowhere", "no such folder")])
+def test_rehearsal_needs_stored_episodes(tmp_path, source, words):
+    with pytest.raises(UserError, match=f"curriculum.rehearsal.*{words}"):
+        run(tmp_path, f"curriculum.rehearsal={source}")
+
+
 def test_a_demonstration_folder_is_matched_by_instruction(tmp_path):
     settings = "env.task_ids=[view_file]", "env.layouts=1", "trainer.steps=1", "trainer.eval_episodes=0"
     task = SimEnv(task_ids=["view_file"], layouts=1).local_tasks().train[0]

@@ -8,9 +8,13 @@ from fake_vm import QUICK, FakeVm
 from support import DATA, cli, config_of, needs_data, read, run, started, wait_for
 
 import waa_rl
+from waa_rl.envs import TaskSet
+from waa_rl.episode import Task
 from waa_rl.errors import UserError
 from waa_rl.modes.overnight import budget
+from waa_rl.modes.overnight.recipe import Recipe
 from waa_rl.tracking.episodes import read_records
+from waa_rl.tracking.night import Night
 from waa_rl.tracking.run_directory import read_config
 
 NIGHT = (
@@ -40,6 +44,7 @@ def test_each_stage_starts_from_the_weights_of_the_one_before(night):
     adapters = [read_config(night / part)["policy"]["lora_checkpoint"] for part in PARTS]
     assert adapters == [None] * 3 + [str(night / "3-teach")] * 3 + [str(night / "6-rl")]
     assert not skipped(night)
+    assert read_config(night / "6-rl")["curriculum"]["rehearsal"] == str(night / "2-collect")
     assert tasks_played(night / "2-collect") == {"open_app", "confirm"}
 
 
@@ -102,6 +107,17 @@ def test_it_takes_the_users_demonstrations_and_gives_rl_only_the_tasks_that_vary
     assert read(tmp_path / "5-probe/collection.json")["tasks"]["confirm"]["episodes"] == 90
     assert list(read(tmp_path / "6-rl/summary.json")["trained_tasks"]) == ["open_app"]
     assert list(read(tmp_path / "7-final/eval.json")["tasks"]) == ["open_app", "confirm"]
+
+
+def test_with_retry_an_unsolved_task_stays_in_rl_if_its_domain_earns(tmp_path):
+    tasks = [Task(name, "", domain=name[0]) for name in ("a-solved", "a-unsolved", "b-unsolved")]
+    counts = {task.id: {"episodes": 12, "successes": 0, "least": 0, "most": 0} for task in tasks}
+    counts["a-solved"] |= {"successes": 12, "least": 1, "most": 1}
+    (tmp_path / "5-probe").mkdir()
+    (tmp_path / "5-probe/collection.json").write_text(json.dumps({"format": 1, "tasks": counts}))
+    for retry, kept in ((True, ["a-unsolved"]), (False, [])):
+        config = config_of(*NIGHT, "curriculum.focus=true", f"curriculum.retry={retry}")
+        assert Recipe(config, Night.read(tmp_path), TaskSet(tasks, [])).rl_tasks() == kept
 
 
 def test_with_nothing_to_learn_from_it_says_why_and_claims_nothing(tmp_path, capsys):
