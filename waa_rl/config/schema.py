@@ -234,6 +234,7 @@ class CollectConfig(Settings):
     episodes: PositiveInt = 100
     tries: PositiveInt = 8
     successes: PositiveInt | None = None
+    once: list[str] = field(default_factory=list)
     held_out: bool = False
     labels: bool = False
     max_hours: Positive | None = None

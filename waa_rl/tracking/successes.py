@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 
 def _key(task: Task) -> str:
-    return f"{task.id}/{task.seed}"
+    """A template's variant hardly ever comes up twice, so all its variants share one success."""
+    return task.id if task.template else f"{task.id}/{task.seed}"
 
 
 class SuccessStore:

@@ -2,3 +2,4 @@
 curriculum:
   focus: false
   retry: false
+  replay: false

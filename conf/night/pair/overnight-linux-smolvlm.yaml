@@ -2,9 +2,9 @@
 # Sized for two cores and 8 GB. docs/results.md has what it reaches.
 overnight:
   hours: 1.3
-  # RL adds little where there are demonstrations, so these show what it can do without any.
-  no_demonstrations: [calculator-add, editor-word-wrap, files-open-folder, files-properties, files-show-hidden]
-  student: {dialect: names, describe_actions: false, max_pixels: 307200, max_new_tokens: 20}
+  # Many demonstrations leave RL nothing to add. These tasks get none, and those in collect.once get one.
+  no_demonstrations: [calculator-subtract, files-open-folder]
+  student: {dialect: names, describe_actions: false, max_pixels: 307200, max_new_tokens: 20, temperature: 0.8}
   teach_lr: 7.0e-4
   teach_lr_half_life: 60
 
@@ -13,6 +13,7 @@ env:
     - calculator-add
     - calculator-enter
     - calculator-multiply
+    - calculator-subtract
     - editor-line-numbers
     - editor-replace-word
     - editor-save-as
@@ -39,19 +40,23 @@ algo:
   negative_weight: 0
   invalid_penalty: 0  # with no negative advantages, it would only reward the valid turns of failures
 
+curriculum:
+  replay: true
+
 collect:
-  episodes: 126
+  episodes: 130
+  once: [calculator-add, editor-word-wrap, files-properties, files-show-hidden]
 
 sft:
   batch_size: 8
   validation: 0
 
 trainer:
-  lr: 1.5e-4
-  lr_half_life: 30
+  lr: 2.0e-4
+  lr_half_life: 40
   tasks_per_step: 3
   save_every: 2
-  eval_episodes: 84
+  eval_episodes: 90
 
 record:
   groups_per_step: 3

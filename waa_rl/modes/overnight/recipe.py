@@ -91,7 +91,10 @@ class Recipe:
         train, expert = self.tasks.train if self.tasks else [], self.teacher and self.teacher.kind == "expert"
         selectors = self.config.overnight.no_demonstrations if train else []
         barred = {task.id for one in selectors for task in matches("overnight.no_demonstrations", one, train)}
-        return [task.id for task in train if task.id not in barred and (not expert or self.config.env.has_expert(task))]
+        played = [task for task in train if task.id not in barred and (not expert or self.config.env.has_expert(task))]
+        for selector in self.config.collect.once if played else ():
+            matches("collect.once", selector, played)  # a mistake is named before the first stage
+        return [task.id for task in played]
 
     def probed(self) -> dict[str, Counts]:
         return counts_in(self.night.folder("probe"))

@@ -1,0 +1,30 @@
+format: 1
+app: calculator
+instruction:
+  - Work out $a minus $b on the calculator.
+  - What is $a - $b? Leave the result on the display.
+params:
+  a: 56..98
+  b, other: 12..54
+  a1: = a // 10
+  a2: = a % 10
+  b1: = b // 10
+  b2: = b % 10
+  result: = a - b
+shows:
+  - {role: text, text: $result}
+expert:
+  - click: {role: toggle button, name: $a1}
+    why: I enter $a, beginning with $a1.
+  - click: {role: toggle button, name: $a2}
+    why: $a2 completes $a.
+  - click: {role: toggle button, name: "-"}
+    why: The minus sign subtracts.
+  - click: {role: toggle button, name: $b1}
+    why: I enter $b, beginning with $b1.
+  - click: {role: toggle button, name: $b2}
+    why: $b2 completes $b.
+  - click: {role: toggle button, name: "="}
+    why: The equals key shows the difference.
+near_misses:
+  - with: {b: $other}
