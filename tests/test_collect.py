@@ -100,6 +100,11 @@ def test_further_tries_go_to_tasks_with_no_success_but_not_for_ever(tmp_path):
     assert {turn["text"] for record in records(tmp_path / "run") for turn in record["turns"]} == {"FAIL()"}
 
 
+def test_a_task_in_once_gets_one_success_and_the_others_get_the_rest(tmp_path):
+    run(tmp_path, "mode=collect", "policy=expert", "collect.episodes=21", "collect.once=[pre*]")
+    assert Counter(record["task"]["id"] for record in records(tmp_path)) == {"open_app": 10, "press": 1, "confirm": 10}
+
+
 def test_a_served_teacher_stops_at_its_budget(tmp_path):
     usage = {"prompt_tokens": 90, "completion_tokens": 10}
     with ChatServer(lambda body: says("DONE()", usage=usage)) as server:

@@ -119,6 +119,16 @@ def test_the_store_is_bounded_and_outlives_a_damaged_file(tmp_path, caplog):
     assert store.get(tasks[0]) is None and store.get(tasks[1]) is None and "is lost" in caplog.text
 
 
+@pytest.mark.parametrize("spec", [{}, {"waa_rl_template": "fingerprint"}])
+def test_only_the_variants_of_a_template_share_a_success(tmp_path, spec):
+    with trainer_for(tmp_path / "run") as (_, group):
+        episode = group.episodes[0]
+    store, task = SuccessStore(tmp_path, 1e9), replace(episode.task, spec=spec)
+    store.put(replace(episode, task=task), 0, 0)
+    found = store.get(replace(task, seed=task.seed + 1, instruction="Other words."))
+    assert (found and found.turns[0].prompt) == (episode.turns[0].prompt if spec else None)
+
+
 @pytest.mark.parametrize(("likelier", "weight"), [(1, 1), (0.25, 0.25), (1.5, 1.5), (50, 2), (None, 1)])
 def test_an_old_turn_counts_by_its_capped_importance_and_a_demonstration_fully(tmp_path, likelier, weight):
     with trainer_for(tmp_path, "trainer.lr=1e-30", "trainer.max_grad_norm=1e9") as (trainer, group):

@@ -164,7 +164,7 @@ def test_over_http_a_model_teaches_and_the_evaluation_shrinks_to_its_measured_sh
 def test_a_dry_run_shows_the_plan_and_begins_nothing(tmp_path, capsys):
     run(tmp_path, "experiments=overnight", "env=linux", "policy=smolvlm", "hardware=cpu", "dry_run=true")
     plan = capsys.readouterr().out
-    assert "The plan for 1.3 hour(s)" in plan and "episodes of 9 task(s) from expert" in plan
+    assert "The plan for 1.3 hour(s)" in plan and "episodes of 13 task(s) from expert" in plan
     assert {path.name for path in tmp_path.iterdir()} <= {".lock", "config.yaml", "plan.txt"}
 
 
