@@ -126,7 +126,7 @@ def test_only_the_variants_of_a_template_share_a_success(tmp_path, spec):
     store, task = SuccessStore(tmp_path, 1e9), replace(episode.task, spec=spec)
     store.put(replace(episode, task=task), 0, 0)
     found = store.get(replace(task, seed=task.seed + 1, instruction="Other words."))
-    assert (found and found.turns[0].prompt) == (episode.turns[0].prompt if spec else None)
+    assert (found and (found.task, found.turns[0].prompt)) == ((task, episode.turns[0].prompt) if spec else None)
 
 
 @pytest.mark.parametrize(("likelier", "weight"), [(1, 1), (0.25, 0.25), (1.5, 1.5), (50, 2), (None, 1)])

@@ -193,6 +193,7 @@ def test_the_windows_night_trains_on_templates_and_holds_out_the_stock_tasks(tmp
         (["+overnight.teacher_settings.ulr=x"], "overnight.teacher_settings: policy.ulr"),
         (["+overnight.student.dialect=nams"], "no such dialect"),
         (["overnight.no_demonstrations=[pres]"], "overnight.no_demonstrations: no task"),
+        (["collect.once=[pres]"], "collect.once: no task"),
         (["overnight.hours=null"], "needs overnight.hours"),
         (["trainer.max_hours=3"], "Set overnight.hours"),
         (["sft.data=nowhere"], "no such folder"),

@@ -76,9 +76,11 @@ class Curriculum:
         """A stored success, or else a demonstration, joins the failures. It replaces none, so no VM time is lost."""
         if not _wholly_failed(group):
             return group
-        if not (found := await self._stored_success(group.task) or await self._demonstration(group.task, step)):
-            return group
-        return replace(group, episodes=(*group.episodes, replace(found, task=group.episodes[0].task, replayed=True)))
+        played = group.episodes[0].task
+        found = await self._stored_success(played)
+        if not found and (shown := await self._demonstration(group.task, step)):
+            found = replace(shown, task=played, replayed=True)
+        return replace(group, episodes=(*group.episodes, found)) if found else group
 
     async def _stored_success(self, task: Task) -> Episode | None:
         if not self._settings.replay or self._pool.leaks(task):

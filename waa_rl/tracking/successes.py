@@ -34,7 +34,8 @@ class SuccessStore:
         self._names = dict(state.get("successes", {}))
 
     def put(self, episode: Episode, step: int, number: int) -> None:
-        content, name = archive.packed(episode), f"{step:06}_{number}.zip"
+        variant = {"instruction": episode.task.instruction, "seed": episode.task.seed}
+        content, name = archive.packed(episode, variant=variant), f"{step:06}_{number}.zip"
         self._folder.mkdir(exist_ok=True)
         write_atomic(self._folder / name, content, durable=False)
         self.forget(episode.task)
@@ -51,7 +52,8 @@ class SuccessStore:
             return None
         path = self._folder / self._names[_key(task)]
         try:
-            return replace(archive.read_episode(path, task), replayed=True)
+            solved = replace(task, **archive.read_record(path).get("variant", {}))
+            return replace(archive.read_episode(path, solved), replayed=True)
         except archive.DAMAGE as error:
             log.warning("The stored success of %s is lost (%s: %s). Training goes on without it.", task.id, path, error)
             self.forget(task)
