@@ -33,7 +33,7 @@ def test_every_shipped_combination_composes(hardware):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_experiment_composes_and_takes_effect(path):
-    own = ["env.task_dir=WindowsAgentArena"] * (path.stem == "waa_benchmark")
+    own = {"waa_benchmark": ["env.task_dir=WindowsAgentArena"], "overnight": ["env=linux"]}.get(path.stem, [])
     values = as_values(config_of(f"experiments={path.stem}", *own))
     written = yaml.safe_load(path.read_text())
     if values["mode"] == "overnight":
