@@ -44,13 +44,18 @@ def examples_of(episodes: Iterable[Episode]) -> list[Example]:
     return [Example(one, number) for one in episodes for number, turn in enumerate(one.turns) if turn.teachable]
 
 
+def examples_at(dataset: Dataset, places: Sequence[int]) -> Sequence[Example]:
+    """Those of `dataset.turns`, each read when it is asked for."""
+    episodes, numbers = dataset.turns
+    return Mapped(lambda place: Example(dataset[episodes[place]], numbers[place]), places)
+
+
 def for_rehearsal(config: Config, tasks: TaskSet) -> Sequence[Example]:
     """The turns in the files that `curriculum.rehearsal` names."""
     if not (config.curriculum.rehearsal and config.curriculum.rehearsal_turns):
         return []
     dataset = Dataset("curriculum.rehearsal", config.curriculum.rehearsal, config, tasks)
-    episodes, numbers = dataset.turns
-    return Mapped(lambda place: Example(dataset[episodes[place]], numbers[place]), range(len(episodes)))
+    return examples_at(dataset, range(len(dataset.turns[0])))
 
 
 class ExampleLoader:

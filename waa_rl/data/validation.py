@@ -12,8 +12,7 @@ import numpy as np
 from waa_rl.actions import types as a
 from waa_rl.config.schema import Config
 from waa_rl.data.demonstrations import Dataset
-from waa_rl.data.examples import Example
-from waa_rl.data.lazy import Mapped
+from waa_rl.data.examples import Example, examples_at
 
 _NEAR = 0.02  # of the screen's diagonal: 44 pixels at 1920x1080
 
@@ -31,7 +30,7 @@ def split(dataset: Dataset, config: Config) -> Examples:
     sft, rng = config.sft, np.random.default_rng(0)  # the same for every seed, so that runs can be compared
     wanted = min(int(sft.validation * len(dataset) + 0.5), len(dataset) - 1)
     left, order = Counter(dataset.task_numbers), rng.permutation(len(dataset)).tolist()
-    episodes, numbers = dataset.turns
+    episodes, _ = dataset.turns
     sizes, chosen, turns = Counter(episodes), set[int](), 0
     for least in (2, 1):
         for index in order:
@@ -43,7 +42,7 @@ def split(dataset: Dataset, config: Config) -> Examples:
 
     def side(held_out: bool) -> Sequence[Example]:
         places = array("I", (place for place, index in enumerate(episodes) if (index in chosen) == held_out))
-        return Mapped(lambda place: Example(dataset[episodes[place]], numbers[place]), places)
+        return examples_at(dataset, places)
 
     return Examples(side(False), side(True)[: sft.validation_turns], len(chosen))
 
