@@ -194,6 +194,7 @@ class CurriculumConfig(Settings):
     hint_tries: PositiveInt = 2
     rehearsal: Sources | None = None
     rehearsal_turns: Count = 8
+    rehearsal_advantage: Positive = 1.0
 
     def __post_init__(self) -> None:
         if self.rehearsal == EXPERT:

@@ -10,7 +10,6 @@ from waa_rl.concurrency import gather_or_cancel
 from waa_rl.config.schema import Config
 from waa_rl.data.demonstrations import Dataset
 from waa_rl.data.lazy import Mapped
-from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.episode import Episode, Seed, Task
 from waa_rl.errors import UserError
@@ -48,14 +47,6 @@ def examples_at(dataset: Dataset, places: Sequence[int]) -> Sequence[Example]:
     """Those of `dataset.turns`, each read when it is asked for."""
     episodes, numbers = dataset.turns
     return Mapped(lambda place: Example(dataset[episodes[place]], numbers[place]), places)
-
-
-def for_rehearsal(config: Config, tasks: TaskSet) -> Sequence[Example]:
-    """The turns in the files that `curriculum.rehearsal` names."""
-    if not (config.curriculum.rehearsal and config.curriculum.rehearsal_turns):
-        return []
-    dataset = Dataset("curriculum.rehearsal", config.curriculum.rehearsal, config, tasks)
-    return examples_at(dataset, range(len(dataset.turns[0])))
 
 
 class ExampleLoader:

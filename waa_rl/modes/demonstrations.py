@@ -7,7 +7,7 @@ from typing import Any
 from waa_rl.actions.types import to_record
 from waa_rl.config.schema import Config
 from waa_rl.data.demonstrations import Dataset, for_curriculum
-from waa_rl.data.examples import for_rehearsal
+from waa_rl.data.rehearsal import Rehearsal
 from waa_rl.data.validation import Examples, split
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Turn
@@ -51,7 +51,7 @@ def read_ahead(run: Run) -> Dataset | None:
     tasks = run.config.env.local_tasks() or TaskSet([], [])
     if run.config.mode in ("train", "overnight"):
         for_curriculum(run.config, tasks)
-        for_rehearsal(run.config, tasks)
+        Rehearsal(run.config, tasks)
     return found[0] if (found := read_taught(run, tasks)) else None
 
 

@@ -142,11 +142,16 @@ class RolloutDaemon:
 
 
 def daemon_factory(
-    config: Config, folder: Path, pool: Pool, tasks: TaskSet, shown: Demonstrations | None = None
+    config: Config,
+    folder: Path,
+    pool: Pool,
+    tasks: TaskSet,
+    shown: Demonstrations | None = None,
+    successes: SuccessStore | None = None,
 ) -> Callable[[Agent], RolloutDaemon]:
     """In two steps, so that a wrong `backend.daemon_cls` is found before a model loads."""
     path = config.backend.daemon_cls
     daemon_class = import_class("backend.daemon_cls", path, RolloutDaemon) if path else RolloutDaemon
-    successes = SuccessStore(folder, config.curriculum.replay_mb * 2**20)
+    successes = successes or SuccessStore(folder, config.curriculum.replay_mb * 2**20)
     curriculum = Curriculum(config, pool, successes, shown or Demonstrations())
     return lambda agent: daemon_class(config, tasks, pool, agent, curriculum, Pending(folder, config))

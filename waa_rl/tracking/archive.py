@@ -51,7 +51,9 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def read_episode(path: Path, task: Task) -> Episode:
+    """Where the file names the variant that was played, that takes the place of `task`'s."""
     record, turns = read_record(path), list[Turn]()
+    task = replace(task, **record.get("variant", {}))
     with zipfile.ZipFile(path) as archive:
         for place, turn in enumerate(record["turns"]):
             turns.append(_turn(turn, archive.read(f"{place}.png"), turns))

@@ -48,15 +48,20 @@ class SuccessStore:
         self._names.pop(_key(task), None)
 
     def get(self, task: Task) -> Episode | None:
-        if _key(task) not in self._names:
-            return None
-        path = self._folder / self._names[_key(task)]
+        return self._read(_key(task), task) if _key(task) in self._names else None
+
+    def latest(self, task: Task) -> Episode | None:
+        """In any variant of the task."""
+        keys = (key for key in reversed(self._names) if task.id in (key, key.rpartition("/")[0]))
+        return self._read(key, task) if (key := next(keys, None)) else None
+
+    def _read(self, key: str, task: Task) -> Episode | None:
+        path = self._folder / self._names[key]
         try:
-            solved = replace(task, **archive.read_record(path).get("variant", {}))
-            return replace(archive.read_episode(path, solved), replayed=True)
+            return replace(archive.read_episode(path, task), replayed=True)
         except archive.DAMAGE as error:
             log.warning("The stored success of %s is lost (%s: %s). Training goes on without it.", task.id, path, error)
-            self.forget(task)
+            del self._names[key]
             return None
 
     def prune(self) -> None:

@@ -42,6 +42,8 @@ algo:
 
 curriculum:
   replay: true
+  rehearsal_turns: 16
+  rehearsal_advantage: 3  # as much as a rare success earns
 
 collect:
   episodes: 130
@@ -53,7 +55,7 @@ sft:
 
 trainer:
   lr: 2.0e-4
-  lr_half_life: 40
+  lr_half_life: 30
   tasks_per_step: 3
   save_every: 2
   eval_episodes: 90

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
@@ -11,10 +12,11 @@ from waa_rl.backends.standalone.trainer import Trainer
 from waa_rl.config.parse import import_class
 from waa_rl.config.schema import Config, HardwareConfig
 from waa_rl.data.demonstrations import for_curriculum
-from waa_rl.data.examples import ExampleLoader, for_rehearsal
+from waa_rl.data.examples import ExampleLoader
 from waa_rl.data.grounding.collect import labelled_screens
 from waa_rl.data.grounding.measure import measure
 from waa_rl.data.grounding.questions import Questions
+from waa_rl.data.rehearsal import Rehearsal
 from waa_rl.data.validation import Examples
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
@@ -27,6 +29,7 @@ from waa_rl.rollout.daemon import RolloutDaemon, daemon_factory
 from waa_rl.tracking.checkpoint_files import find_pointer
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import Metrics
+from waa_rl.tracking.successes import SuccessStore
 
 
 async def launch(run: Run, pool: Pool, tasks: TaskSet, stored: Examples | None) -> None:
@@ -52,11 +55,12 @@ def build(run: Run, pool: Pool, tasks: TaskSet) -> tuple[RolloutDaemon, Trainer]
     """The two halves of RL."""
     path = run.config.backend.trainer_cls
     trainer_class: type[Trainer] = import_class("backend.trainer_cls", path, Trainer) if path else Trainer
-    shown, rehearsal = for_curriculum(run.config, tasks), for_rehearsal(run.config, tasks)
-    make_daemon = daemon_factory(run.config, run.path, pool, tasks, shown)
+    shown, rehearsal = for_curriculum(run.config, tasks), Rehearsal(run.config, tasks)
+    successes = SuccessStore(run.path, run.config.curriculum.replay_mb * 2**20)
+    make_daemon = daemon_factory(run.config, run.path, pool, tasks, shown, successes)
     agent = local_agent(run)
     trainer = trainer_class(run.config, agent)
-    trainer.rehearsal = rehearsal
+    trainer.rehearsal = partial(rehearsal.examples, successes)
     return make_daemon(agent), trainer
 
 

@@ -1,7 +1,7 @@
 """One step of RL: turn the groups' rewards into advantages, and update the adapter."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -13,8 +13,8 @@ from waa_rl.backends.standalone.base import BaseTrainer
 from waa_rl.backends.standalone.gradients import Gradients
 from waa_rl.backends.standalone.objective import TokenBatch, clipped_loss, kl_to_reference
 from waa_rl.concurrency import off_loop
-from waa_rl.data.examples import Example, in_epochs
-from waa_rl.episode import Episode, Group, Turn
+from waa_rl.data.examples import Example
+from waa_rl.episode import Episode, Group, Task, Turn
 from waa_rl.tracking.diagnosis import Comparison, rollout_metrics
 from waa_rl.tracking.run import Update
 from waa_rl.tracking.run_directory import Metrics
@@ -23,7 +23,7 @@ from waa_rl.tracking.run_directory import Metrics
 class Trainer(BaseTrainer[Sequence[Group]]):
     """Subclass it, override `advantages`, `loss` or `metrics`, and name the class in `backend.trainer_cls`."""
 
-    rehearsal: Sequence[Example] = ()
+    rehearsal: Callable[[int, Sequence[Task]], Sequence[Example]] | None = None
 
     def advantages(self, group: Group, rows: Rows) -> Floats:
         """One number for each of `group.turns`. Called only for groups of two or more episodes."""
@@ -51,8 +51,9 @@ class Trainer(BaseTrainer[Sequence[Group]]):
         metrics = await off_loop(lambda: self.metrics([group.as_played for group in groups]), inline=inline)
         turns = [turn for group, found in zip(groups, comparisons, strict=True) if found for turn in group.turns]
         advantages = [float(a) for found in comparisons if found for a in found.advantages]
-        rehearsed = await self.agent.executor.run(self._rehearsed) if self.rehearsal and any(advantages) else []
-        metrics |= await self.update(turns + rehearsed, advantages + [1.0] * len(rehearsed))
+        rehearsed = await self.agent.executor.run(lambda: self._rehearsed(groups)) if any(advantages) else []
+        advantages += [self.config.curriculum.rehearsal_advantage] * len(rehearsed)
+        metrics |= await self.update(turns + rehearsed, advantages)
         self._advance()
         metrics["time/update"] = time.monotonic() - started
         return Update(metrics, [group.task for group in groups], groups, comparisons)
@@ -71,10 +72,9 @@ class Trainer(BaseTrainer[Sequence[Group]]):
         ]
         return {key: fmean(e[key] or 0.0 for e in epochs) for key, value in epochs[0].items() if value is not None}
 
-    def _rehearsed(self) -> list[Turn]:
+    def _rehearsed(self, groups: Sequence[Group]) -> list[Turn]:
         """An update for one task also moves the others, where no reward is there to object."""
-        count = self.config.curriculum.rehearsal_turns
-        examples = in_epochs(self.rehearsal, self.policy.version * count, count, (self.config.seed,))
+        examples = self.rehearsal(self.policy.version, [group.task for group in groups]) if self.rehearsal else ()
         return [self.agent.imitate(one.episode, one.number) for one in examples]
 
     def _compare(self, group: Group) -> Comparison | None:

@@ -1,0 +1,48 @@
+"""The turns that an RL step teaches again, so that learning one task does not unteach another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from waa_rl.config.schema import Config
+from waa_rl.data.demonstrations import Dataset
+from waa_rl.data.examples import Example, examples_at, examples_of, in_epochs
+from waa_rl.envs import TaskSet
+from waa_rl.episode import Task
+from waa_rl.tracking.successes import SuccessStore
+
+_SHOWN_PER_SOLVED = 3  # demonstrated turns for each turn of a stored success
+
+
+class Rehearsal:
+    """Half of the turns open an episode: only the instruction tells tasks apart there, so those are lost first."""
+
+    def __init__(self, config: Config, tasks: TaskSet) -> None:
+        self._seed, self._tasks, self._count = config.seed, tasks.train, 0
+        if (sources := config.curriculum.rehearsal) and config.curriculum.rehearsal_turns:
+            self._count = config.curriculum.rehearsal_turns
+            dataset = Dataset("curriculum.rehearsal", sources, config, tasks)
+            episodes, _ = dataset.turns
+            self._turns = examples_at(dataset, range(len(episodes)))
+            self._openings = examples_at(dataset, np.unique(episodes, return_index=True)[1].tolist())
+
+    def examples(self, successes: SuccessStore, step: int, played: Sequence[Task]) -> list[Example]:
+        """The same ones for the same seed, step and successes. The tasks just `played` need no reminder."""
+        if not self._count:
+            return []
+        openings, others = self._count // 2, self._count - self._count // 2
+        return [
+            *in_epochs(self._openings, step * openings, openings, (self._seed, 0)),
+            *in_epochs(self._turns, step * others, others, (self._seed, 1)),
+            *self._solved(np.random.default_rng([self._seed, 2, step]), successes, {task.id for task in played}),
+        ]
+
+    def _solved(self, rng: np.random.Generator, successes: SuccessStore, played: set[str]) -> list[Example]:
+        """What RL has learnt has no demonstration, and focus stops playing it."""
+        chosen = list[Example]()
+        for task in (self._tasks[place] for place in rng.permutation(len(self._tasks))):
+            if len(chosen) == self._count // _SHOWN_PER_SOLVED:
+                break
+            if task.id not in played and (episode := successes.latest(task)) and (turns := examples_of([episode])):
+                chosen.append(turns[0 if rng.random() < 0.5 else int(rng.integers(len(turns)))])
+        return chosen
