@@ -14,6 +14,7 @@ import argparse
 import asyncio
 from collections import defaultdict
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -94,7 +95,11 @@ async def played(control: str, config: Config, night: Night) -> float:
             return (await attempt(lambda _: play(agent, task, pool), task, pool, ())).episodes
 
         episodes = await gather_or_cancel(map(one, evaluation_plan(config, tasks).values()))
-    return fmean(episode.success for scored in episodes for episode in scored)
+    by_task: dict[str, list[bool]] = defaultdict(list)
+    for episode in chain.from_iterable(episodes):
+        by_task[episode.task.id].append(episode.success)
+    print(", ".join(f"{task} {sum(found)}/{len(found)}" for task, found in sorted(by_task.items())))
+    return fmean(chain.from_iterable(by_task.values()))
 
 
 def taught_longer(control: str, final: Config, night: Night) -> float | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from sim_expert import expert_steps
 from support import numbers, read, run, trainer_for
 from test_supervised import demo_folder
 
+from waa_rl.backends.standalone.trainer import Trainer
+from waa_rl.data.rehearsal import Rehearsal
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.sim import SimEnv
 from waa_rl.envs.sim.env import sim_task
@@ -179,6 +182,47 @@ def test_rehearsal_teaches_a_task_that_rl_never_plays_and_counts_in_no_rate(tmp_
         losses.append(numbers(after)[0]["train/loss"])
         first.append([numbers(rl)[0][f"train/{name}"] for name in ("success", "episodes", "turns")])
     assert losses[1] < 0.9 * losses[0] and first[0] == first[1]
+
+
+def test_rehearsal_favours_first_turns_and_adds_own_successes_of_the_tasks_not_played(tmp_path):
+    shown = tmp_path / "shown"
+    run(shown, "mode=collect", "policy=expert", "env.task_ids=[view_file]", "collect.episodes=4")
+    settings = "env.task_ids=[press,menu]", f"curriculum.rehearsal={shown}", "curriculum.rehearsal_turns=6"
+    with trainer_for(tmp_path / "run", *settings) as (trainer, group):
+        tasks = trainer.config.env.local_tasks()
+    rehearsal, store = Rehearsal(trainer.config, tasks), SuccessStore(tmp_path, 1e9)
+
+    def drawn(step, played=()):
+        return [(one.episode.task.id, one.number) for one in rehearsal.examples(store, step, played)]
+
+    turns = Counter(turn for step in range(40) for turn in drawn(step))
+    assert {task for task, _ in turns} == {"view_file"} and turns.total() == 240
+    assert turns["view_file", 0] == pytest.approx(120 + 120 / len(turns), abs=15) and len(turns) > 1
+    valid = next(episode for episode in group.episodes if episode.turns[0].teachable)
+    for number, task in enumerate(tasks.train):
+        store.put(replace(valid, task=replace(task, seed=77)), 0, number)
+    assert {task for task, _ in drawn(0)[6:]} == {"press", "menu"} and drawn(3) == drawn(3)
+    assert [task for task, _ in drawn(0, tasks.train[:1])[6:]] == [tasks.train[1].id]
+
+
+@pytest.mark.parametrize("key", ["sft.data", "curriculum.rehearsal"])
+def test_a_task_that_only_tasks_leaves_out_keeps_its_demonstrations(tmp_path, capsys, key):
+    both = "env.task_ids=[press,menu]", "trainer.eval_episodes=0"
+    run(shown := tmp_path / "shown", *both, "mode=collect", "policy=expert", "collect.episodes=4")
+    mode = "mode=sft" if key == "sft.data" else "mode=train"
+    run(tmp_path / "run", *both, mode, f"{key}={shown}", "trainer.only_tasks=[press]", "trainer.steps=1")
+    assert re.search(r"took 4 episode.*left out nothing", capsys.readouterr().out)
+
+
+def test_a_rehearsed_turn_has_the_advantage_that_is_set(tmp_path, monkeypatch):
+    run(shown := tmp_path / "shown", "mode=collect", "policy=expert", "env.task_ids=[view_file]", "collect.episodes=2")
+    given, update = [], Trainer.update
+    monkeypatch.setattr(
+        Trainer, "update", lambda self, turns, values: given.append(values) or update(self, turns, values)
+    )
+    playing = "env.task_ids=[press]", "trainer.steps=1", "trainer.eval_episodes=0"
+    run(tmp_path / "rl", *playing, f"curriculum.rehearsal={shown}", "curriculum.rehearsal_advantage=7")
+    assert given[0].count(7) == 8
 
 
 @pytest.mark.parametrize(("source", "words"), [("expert", "mode=collect"), ("nowhere", "no such folder")])

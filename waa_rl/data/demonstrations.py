@@ -163,7 +163,7 @@ def _writable(turn: Turn, builder: PromptBuilder) -> Turn:
 
 
 def _instructions(task_dir: str | None, tasks: TaskSet) -> Instructions:
-    known = {task.id: task.instruction for task in tasks.train + tasks.held_out}
+    known = {task.id: task.instruction for task in tasks.train + tasks.unplayed + tasks.held_out}
 
     @cache
     def files() -> dict[str, Path]:

@@ -9,6 +9,7 @@ from waa_rl.data.demonstrations import Dataset
 from waa_rl.data.examples import Example, examples_at, examples_of, in_epochs
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Task
+from waa_rl.tracking.console import say
 from waa_rl.tracking.successes import SuccessStore
 
 _SHOWN_PER_SOLVED = 3  # demonstrated turns for each turn of a stored success
@@ -22,6 +23,8 @@ class Rehearsal:
         if (sources := config.curriculum.rehearsal) and config.curriculum.rehearsal_turns:
             self._count = config.curriculum.rehearsal_turns
             dataset = Dataset("curriculum.rehearsal", sources, config, tasks)
+            for tally in dataset.tallies:
+                say(f"To rehearse, {tally}")
             episodes, _ = dataset.turns
             self._turns = examples_at(dataset, range(len(episodes)))
             self._openings = examples_at(dataset, np.unique(episodes, return_index=True)[1].tolist())

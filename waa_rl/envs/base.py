@@ -100,11 +100,13 @@ class TaskSet:
     train: list[Task]
     held_out: list[Task]
     warnings: list[str] = field(default_factory=list)
+    unplayed: list[Task] = field(default_factory=list)
+    """Training tasks that `trainer.only_tasks` leaves out of this run. That does not hold them out."""
 
     @property
     def reserved(self) -> list[Task]:
         """The tasks that are held out whole. Of the other held-out ones, only some variants are."""
-        training = {task.id for task in self.train}
+        training = {task.id for task in self.train + self.unplayed}
         return [task for task in self.held_out if task.id not in training]
 
 

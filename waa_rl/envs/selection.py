@@ -28,10 +28,17 @@ def matches(key: str, selector: str, tasks: Sequence[Task]) -> list[Task]:
     return found
 
 
+def ids_matching(key: str, selectors: Sequence[str], tasks: Sequence[Task]) -> set[str]:
+    return {task.id for selector in selectors for task in matches(key, selector, tasks)}
+
+
 def narrowed(tasks: TaskSet, only: Sequence[str]) -> TaskSet:
     """To `trainer.only_tasks`. Unlike `env.task_ids`, that leaves the held-out tasks as they are."""
-    wanted = {task.id for selector in only for task in matches("trainer.only_tasks", selector, tasks.train)}
-    return replace(tasks, train=[task for task in tasks.train if task.id in wanted]) if only else tasks
+    if not only:
+        return tasks
+    wanted = ids_matching("trainer.only_tasks", only, tasks.train)
+    train, unplayed = ([task for task in tasks.train if (task.id in wanted) is kept] for kept in (True, False))
+    return replace(tasks, train=train, unplayed=unplayed)
 
 
 def select(

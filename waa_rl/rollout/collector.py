@@ -12,7 +12,7 @@ from waa_rl.agents.base import Agent, AgentStopped
 from waa_rl.concurrency import gather_or_cancel
 from waa_rl.config.schema import Config
 from waa_rl.envs.pool import Pool
-from waa_rl.envs.selection import matches
+from waa_rl.envs.selection import ids_matching
 from waa_rl.episode import Declined, Episode, Group, Seed, Task
 from waa_rl.rollout import schedule
 from waa_rl.rollout.groups import attempt
@@ -29,7 +29,7 @@ class Collector:
     def __init__(self, config: Config, tasks: Sequence[Task], pool: Pool, agent: Agent, kept: Collection) -> None:
         self._config, self._pool, self._agent, self._kept = config, pool, agent, kept
         self._tasks = [tasks[place] for place in np.random.default_rng(config.seed).permutation(len(tasks))]
-        self._once = {task.id for one in config.collect.once for task in matches("collect.once", one, tasks)}
+        self._once = ids_matching("collect.once", config.collect.once, tasks)
         self._number = kept.last
         self._running: Counter[str] = Counter()
         self._unscored: Counter[str] = Counter()

@@ -74,7 +74,7 @@ class Split:
 
     def trained_on(self, env: Env, tasks: TaskSet) -> list[str]:
         """The evaluated tasks that the model has seen, or is about to, under any name."""
-        training = {task.id: task.fingerprint for task in tasks.train if tasks.held_out}
+        training = {task.id: task.fingerprint for task in tasks.train + tasks.unplayed if tasks.held_out}
         seen = {*self.trained, *self.trained.values(), *training.values()}
         # An env that lists a task on both sides, or has variants of it, holds out layouts and not the task.
         # A template that is on one side only is held out whole.

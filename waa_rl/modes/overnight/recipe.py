@@ -15,7 +15,7 @@ from waa_rl.config.schema import (
 )
 from waa_rl.config.teacher import teacher_of
 from waa_rl.envs import TaskSet
-from waa_rl.envs.selection import matches
+from waa_rl.envs.selection import ids_matching
 from waa_rl.errors import UserError
 from waa_rl.modes.overnight import budget
 from waa_rl.tracking.collection import Counts, counts_in
@@ -90,10 +90,10 @@ class Recipe:
         """The tasks that the teacher plays."""
         train, expert = self.tasks.train if self.tasks else [], self.teacher and self.teacher.kind == "expert"
         selectors = self.config.overnight.no_demonstrations if train else []
-        barred = {task.id for one in selectors for task in matches("overnight.no_demonstrations", one, train)}
+        barred = ids_matching("overnight.no_demonstrations", selectors, train)
         played = [task for task in train if task.id not in barred and (not expert or self.config.env.has_expert(task))]
-        for selector in self.config.collect.once if played else ():
-            matches("collect.once", selector, played)  # a mistake is named before the first stage
+        if played:
+            ids_matching("collect.once", self.config.collect.once, played)  # a mistake is named before the first stage
         return [task.id for task in played]
 
     def probed(self) -> dict[str, Counts]:
