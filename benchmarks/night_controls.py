@@ -1,8 +1,9 @@
 """What a finished night on env=linux is measured against.
 
-python benchmarks/night_controls.py outputs/night fixed other new teaching
+python benchmarks/night_controls.py outputs/night fixed keys other new teaching
 
 fixed     The expert's own steps, but each click goes where that step's target lies on average.
+keys      A script for each template that uses the keyboard alone, and takes its names and values from the instruction.
 other     The final model is shown another held-out episode of the same template, at the same turn.
 new       The final model plays templates that the night never met.
 teaching  The taught model is taught on, from new demonstrations, for as long as the probe and RL took.
@@ -12,6 +13,7 @@ eights    RL is run again from the taught model, for as many episodes, in groups
 
 import argparse
 import asyncio
+import re
 from collections import defaultdict
 from dataclasses import replace
 from itertools import chain
@@ -20,12 +22,14 @@ from statistics import fmean
 from typing import Any
 
 from waa_rl import modes
+from waa_rl.actions.types import Done, Key, Type
 from waa_rl.agents import Agent, Context
 from waa_rl.agents.expert import Expert
 from waa_rl.backends.standalone.launch import local_agent
 from waa_rl.concurrency import gather_or_cancel
 from waa_rl.config.parse import parse_config
 from waa_rl.config.schema import Config
+from waa_rl.envs import linux
 from waa_rl.envs.pool import Pool
 from waa_rl.episode import Episode, Observation, Task, Turn
 from waa_rl.rollout.groups import attempt, demonstrate
@@ -35,8 +39,27 @@ from waa_rl.tracking.episodes import read_records, screen_path
 from waa_rl.tracking.night import Night
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import read_config, read_summary
+from waa_rl.yaml_files import read_yaml
 
 NEW = "files-copy", "files-delete-two", "files-move", "calculator-square-root", "editor-delete-line"
+TEMPLATES = Path(linux.__file__).parent / "templates"
+KEYS = {  # ^ marks a shortcut, and the rest is typed
+    "calculator-add": ["{0}+{1}\n"],
+    "calculator-enter": ["{0}"],
+    "calculator-multiply": ["{0}*{1}\n"],
+    "calculator-subtract": ["{0}-{1}\n"],
+    "editor-line-numbers": ["^alt+v", "u"],
+    "editor-replace-word": ["^ctrl+f", "{0}", "^esc", "{1}", "^ctrl+s"],
+    "editor-save-as": ["^ctrl+shift+s", "{0}\n"],
+    "editor-tab-size": ["^alt+d", "s", "{0}"],
+    "editor-word-wrap": ["^alt+d", "w"],
+    "files-delete": ["{0}", "^esc", "^delete", "^enter"],
+    "files-new-folder": ["{1}\n", "^ctrl+shift+n", "{0}\n"],
+    "files-open-folder": ["{0}\n"],
+    "files-properties": ["{0}", "^esc", "^alt+enter"],
+    "files-rename": ["{0}", "^esc", "^f2", "{1}\n"],
+    "files-show-hidden": ["^ctrl+h"],
+}
 AVERAGED = 8  # training variants of each template
 
 
@@ -67,6 +90,24 @@ class Fixed(Expert):
         return turn
 
 
+class Keys(Agent):
+    async def act(self, context: Context) -> Turn | None:
+        task, number = context.task, len(context.turns)
+        steps = (step.format(*_values(task)) for step in KEYS[task.id][number:])
+        if (step := next(steps, None)) is None:
+            return Turn.scripted(context.observation, Done(), "expert")
+        action = Key(tuple(step[1:].split("+"))) if step.startswith("^") else Type(step)
+        return Turn.scripted(context.observation, action, "expert")
+
+
+def _values(task: Task) -> list[str]:
+    """In the order in which the template's first wording has them."""
+    wordings = read_yaml(TEMPLATES / f"{task.id}.yaml")["instruction"]
+    patterns = (re.sub(r"\\\$(\w+)", r"(?P<\1>\\w+)", re.escape(wording)) for wording in wordings)
+    found = next(filter(None, (re.fullmatch(pattern, task.instruction) for pattern in patterns)))
+    return [found[name] for name in re.findall(r"\$(\w+)", wordings[0])]
+
+
 class OtherScreen(Agent):
     def __init__(self, model: Agent, evaluation: Path) -> None:
         self._model, self._folder = model, evaluation / "episodes"
@@ -87,6 +128,8 @@ async def played(control: str, config: Config, night: Night) -> float:
         if control == "fixed":
             variants = [training_variant(config.env, task, 0, n) for task in tasks.train for n in range(AVERAGED)]
             agent: Agent = Fixed(list(filter(None, await gather_or_cancel(demonstrate(v, pool) for v in variants))))
+        elif control == "keys":
+            agent = Keys()
         else:
             (folder := night.path / "controls" / control).mkdir(parents=True, exist_ok=True)
             agent = OtherScreen(local_agent(Run(folder, config)), night.folder("final"))
@@ -131,7 +174,7 @@ def in_eights(final: Config, night: Night) -> float | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("night", type=Path)
-    parser.add_argument("controls", nargs="+", choices=("fixed", "other", "new", "teaching", "all", "eights"))
+    parser.add_argument("controls", nargs="+", choices=("fixed", "keys", "other", "new", "teaching", "all", "eights"))
     parser.add_argument("--episodes", type=int, help="fewer than the night's evaluations played")
     arguments = parser.parse_args()
     night = Night.read(arguments.night.resolve())
