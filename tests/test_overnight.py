@@ -48,6 +48,12 @@ def test_each_stage_starts_from_the_weights_of_the_one_before(night):
     assert tasks_played(night / "2-collect") == {"open_app", "confirm"}
 
 
+def test_rl_goes_on_without_rehearsal_if_all_that_was_taught_turns_out_to_be_held_out(night, caplog):
+    held_out = [Task("open_app", ""), Task("confirm", "")]
+    recipe = Recipe(config_of(*NIGHT), Night.read(night), TaskSet([Task("press", "")], held_out))
+    assert recipe.settings("rl").curriculum.rehearsal is None and "RL rehearses nothing" in caplog.text
+
+
 def test_the_summary_sets_the_final_model_against_the_starting_one_on_the_same_episodes(night):
     summary, evaluated = read(night / "summary.json"), [night / part for part in ("1-start", "4-taught", "7-final")]
     first, taught, last = (read(folder / "eval.json")["success"] for folder in evaluated)

@@ -1,5 +1,6 @@
 """Each stage as the settings of an ordinary run, or the reason why it has nothing to do."""
 
+import logging
 from dataclasses import replace
 
 from waa_rl.config.parse import as_values, parse_policy
@@ -14,6 +15,7 @@ from waa_rl.config.schema import (
     Sources,
 )
 from waa_rl.config.teacher import teacher_of
+from waa_rl.data.demonstrations import Dataset
 from waa_rl.envs import TaskSet
 from waa_rl.envs.selection import ids_matching
 from waa_rl.errors import UserError
@@ -21,6 +23,8 @@ from waa_rl.modes.overnight import budget
 from waa_rl.tracking.collection import Counts, counts_in
 from waa_rl.tracking.night import EVALUATIONS, STAGES, Night
 from waa_rl.tracking.run_directory import read_summary
+
+log = logging.getLogger(__name__)
 
 _TRIES_UNSOLVED = 3  # times `overnight.probe_tries`, as a rare success is what RL needs most
 _EPOCHS = 3.0
@@ -179,6 +183,11 @@ class Recipe:
         """RL rehearses what was taught."""
         config = self.config
         if config.uses_verl or config.curriculum.rehearsal or not self.night.done("teach"):
+            return config.curriculum
+        try:
+            Dataset("What was taught", self._taught_from(), self._teaching(_INSTANT), self.tasks or TaskSet([], []))
+        except UserError as error:  # teaching cannot always know the held-out tasks, and RL is still worth its hours
+            log.warning("RL rehearses nothing. %s", error)
             return config.curriculum
         return replace(config.curriculum, rehearsal=self._taught_from())
 
