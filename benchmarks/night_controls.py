@@ -8,7 +8,7 @@ other     The final model is shown another held-out episode of the same template
 new       The final model plays templates that the night never met.
 teaching  The taught model is taught on, from new demonstrations, for as long as the probe and RL took.
 all       The same, but the templates in overnight.no_demonstrations get demonstrations too.
-eights    RL is run again from the taught model, for as many episodes, in groups of 8 and with no retry.
+eights    RL is run again from the taught model, on the same tasks and for as many episodes, in groups of 8 with no retry.
 """
 
 import argparse
@@ -49,9 +49,9 @@ KEYS = {  # ^ marks a shortcut, and the rest is typed
     "calculator-multiply": ["{0}*{1}\n"],
     "calculator-subtract": ["{0}-{1}\n"],
     "editor-line-numbers": ["^alt+v", "u"],
-    "editor-replace-word": ["^ctrl+f", "{0}", "^esc", "{1}", "^ctrl+s"],
+    "editor-replace-word": ["^ctrl+f", "{0}\n", "^esc", "{1}", "^ctrl+s"],
     "editor-save-as": ["^ctrl+shift+s", "{0}\n"],
-    "editor-tab-size": ["^alt+d", "s", "{0}"],
+    "editor-tab-size": ["^alt+d", "s", "^down", "^down", "^enter"],
     "editor-word-wrap": ["^alt+d", "w"],
     "files-delete": ["{0}", "^esc", "^delete", "^enter"],
     "files-new-folder": ["{1}\n", "^ctrl+shift+n", "{0}\n"],
@@ -92,12 +92,19 @@ class Fixed(Expert):
 
 class Keys(Agent):
     async def act(self, context: Context) -> Turn | None:
-        task, number = context.task, len(context.turns)
-        steps = (step.format(*_values(task)) for step in KEYS[task.id][number:])
-        if (step := next(steps, None)) is None:
+        steps = _keys(context.task)[len(context.turns) :]
+        if (step := next(iter(steps), None)) is None:
             return Turn.scripted(context.observation, Done(), "expert")
         action = Key(tuple(step[1:].split("+"))) if step.startswith("^") else Type(step)
         return Turn.scripted(context.observation, action, "expert")
+
+
+def _keys(task: Task) -> list[str]:
+    values = _values(task)
+    steps = [step.format(*values) for step in KEYS[task.id]]
+    if task.id == "editor-tab-size":  # the submenu lists 2, 3 and 4, and gives them no shortcuts
+        del steps[int(values[0]) : 4]
+    return steps
 
 
 def _values(task: Task) -> list[str]:
@@ -163,10 +170,12 @@ def taught_longer(control: str, final: Config, night: Night) -> float | None:
 
 def in_eights(final: Config, night: Night) -> float | None:
     folder, rl = night.path / "controls" / "eights", settings(night.folder("rl"))
-    groups = max(1, rl.trainer.tasks_per_step * rl.algo.group_size // 8)
-    steps = round(read_summary(night.folder("rl"))["episodes"] / (8 * groups))
-    trainer = replace(rl.trainer, tasks_per_step=groups, steps=steps, max_hours=None)
-    algo, curriculum = replace(rl.algo, group_size=8), replace(rl.curriculum, retry=False)
+    steps = round(read_summary(night.folder("rl"))["episodes"] / 8)
+    more_steps = rl.trainer.tasks_per_step * rl.algo.group_size / 8  # so rehearsal and decay are kept equal per episode
+    half_life = rl.trainer.lr_half_life and round(rl.trainer.lr_half_life * more_steps)
+    trainer = replace(rl.trainer, tasks_per_step=1, steps=steps, max_hours=None, lr_half_life=half_life)
+    curriculum = replace(rl.curriculum, retry=False, rehearsal_turns=round(rl.curriculum.rehearsal_turns / more_steps))
+    algo = replace(rl.algo, group_size=8)
     modes.run(replace(rl, algo=algo, curriculum=curriculum, trainer=trainer), folder / "rl")
     return modes.run(replace(final, policy=replace(final.policy, lora_checkpoint=str(folder / "rl"))), folder / "eval")
 
