@@ -1,10 +1,12 @@
 """`experiments=overnight`: its stages, its hours, and what it leaves."""
 
+import asyncio
 import json
 
 import pytest
 from common import serving
 from fake_vm import QUICK, FakeVm
+from PIL import Image
 from support import DATA, cli, config_of, needs_data, read, run, started, wait_for
 
 import waa_rl
@@ -52,6 +54,14 @@ def test_rl_goes_on_without_rehearsal_if_all_that_was_taught_turns_out_to_be_hel
     held_out = [Task("open_app", ""), Task("confirm", "")]
     recipe = Recipe(config_of(*NIGHT), Night.read(night), TaskSet([Task("press", "")], held_out))
     assert recipe.settings("rl").curriculum.rehearsal is None and "RL rehearses nothing" in caplog.text
+
+
+def test_the_episodes_of_a_training_task_are_rehearsed_though_a_held_out_task_is_worded_alike(night):
+    played = [record["task"] for record in read_records(night / "2-collect/episodes")]
+    train = [Task(task["id"], task["instruction"]) for task in played]
+    held_out = [Task(f"like-{task.id}", task.instruction) for task in train]
+    recipe = Recipe(config_of(*NIGHT), Night.read(night), TaskSet(train, held_out))
+    assert recipe.settings("rl").curriculum.rehearsal == str(night / "2-collect")
 
 
 def test_the_summary_sets_the_final_model_against_the_starting_one_on_the_same_episodes(night):
@@ -165,6 +175,25 @@ def test_over_http_a_model_teaches_and_the_evaluation_shrinks_to_its_measured_sh
     chosen = read(tmp_path / "overnight.json")["eval_episodes"]
     assert 6 <= chosen < 2000 and read_config(tmp_path / "1-start")["trainer"]["eval_episodes"] == chosen
     assert read_config(tmp_path / "2-collect")["policy"]["model"] == "tiny"
+
+
+def test_it_teaches_no_recording_of_a_task_that_only_the_scorer_knows_to_be_held_out(tmp_path):
+    with FakeVm() as vm:
+        tasks = asyncio.run(vm.env().tasks())
+        held_out, recorded = tasks.held_out[0], tmp_path / "recorded"
+        trained = next(task for task in tasks.train if all(task.instruction != x.instruction for x in tasks.held_out))
+        for task in trained, held_out:
+            (folder := recorded / task.id).mkdir(parents=True)
+            Image.new("RGB", (128, 128)).save(folder / "1.png")
+            steps = [{"screenshot": "1.png", "action": "CLICK(x=0.5, y=0.5)"}]
+            (folder / "demo.yaml").write_text(json.dumps({"instruction": task.instruction, "steps": steps}))
+        settings = *NIGHT, *QUICK, vm.override, "trainer.eval_episodes=0", "overnight.hours=1e-6"
+        with pytest.raises(UserError, match="its task is held out"):
+            run(tmp_path / "refused", *settings, f"sft.data={recorded / held_out.id}")
+        assert not (tmp_path / "refused/3-teach").exists()
+        run(tmp_path / "night", *settings, f"sft.data={recorded}")
+    (source,) = read(tmp_path / "night/3-teach/demonstrations.json")["sources"]
+    assert source["episodes"] == 1 and held_out.id in str(source["examples"])
 
 
 def test_a_dry_run_shows_the_plan_and_begins_nothing(tmp_path, capsys):

@@ -72,6 +72,7 @@ class Dataset(Mapped[Episode]):
         """The held-out tasks that are taught all the same."""
         self._config, self._builder = config, config.policy.prompt_builder()
         self._reserved = {_folded(name): task for task in tasks.reserved for name in (task.id, task.instruction)}
+        self._training = {(task.id, task.instruction) for task in tasks.train + tasks.unplayed}
         self._patterns = [] if tasks.train or tasks.held_out else config.env.eval_task_ids  # only a scorer knows them
         self._damaged: set[Path] = set()
         super().__init__(lru_cache(_KEPT_READ)(self._reread), self.recordings)
@@ -143,6 +144,8 @@ class Dataset(Mapped[Episode]):
         return Read(replace(episode, task=task, turns=turns), read.dropped + lost)
 
     def _held_out(self, task: Task) -> str | None:
+        if (task.id, task.instruction) in self._training:  # though a held-out task may be worded alike
+            return None
         if found := self._reserved.get(_folded(task.id)) or self._reserved.get(_folded(task.instruction)):
             return found.id
         return task.id if any(fnmatchcase(_folded(task.id), _folded(one)) for one in self._patterns) else None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from waa_rl.config.plan import LOADS_MODEL
 from waa_rl.config.schema import Config
+from waa_rl.envs import TaskSet
 from waa_rl.launch import remote
 from waa_rl.modes.agents import check_agent
 from waa_rl.modes.checks import check_backend, check_inputs
@@ -20,10 +21,11 @@ from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
 
 
-def run(config: Config, folder: Path, given: list[str] | None = None) -> float | None:
+def run(config: Config, folder: Path, given: list[str] | None = None, *, tasks: TaskSet | None = None) -> float | None:
     """Returns held-out success where the mode measures it, for Hydra's sweepers.
 
     `given` names the keys that the user set, which no stored run or memory estimate changes. None stands for all.
+    `tasks` are those of the night that this run is a stage of.
     """
     if config.mode == "report":  # with no lock, so that it works on a live run
         from waa_rl.modes.report import report
@@ -53,9 +55,9 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
         if not this.started:
             check_inputs(config)
         check_backend(config, folder)
-        dataset = read_ahead(this) if config.dry_run or config.launch.name != "local" else None
-        ahead = config.mode == "overnight" and (config.dry_run or config.launch.name != "local")
-        recipe = checked_recipe(this, config.env.local_tasks()) if ahead else None
+        ahead = config.dry_run or config.launch.name != "local"
+        dataset = read_ahead(this, config.env.local_tasks()) if ahead else None
+        recipe = checked_recipe(this, config.env.local_tasks()) if ahead and config.mode == "overnight" else None
         if config.dry_run:
             announce(this, config.env.local_tasks(), dataset)
             if recipe:
@@ -73,12 +75,12 @@ def run(config: Config, folder: Path, given: list[str] | None = None) -> float |
         try:
             if config.mode == "overnight":
                 return overnight(this, run)
-            return asyncio.run(_dispatch(this))
+            return asyncio.run(_dispatch(this, tasks))
         except asyncio.CancelledError:
             raise KeyboardInterrupt from None
 
 
-async def _dispatch(run: Run) -> float | None:
+async def _dispatch(run: Run, tasks: TaskSet | None) -> float | None:
     if run.config.mode == "serve":
         from waa_rl.modes.serve import serve
 
@@ -102,5 +104,5 @@ async def _dispatch(run: Run) -> float | None:
     else:
         from waa_rl.modes.learn import learn
 
-        return await learn(run)
+        return await learn(run, tasks)
     return None

@@ -46,9 +46,9 @@ def read_taught(run: Run, tasks: TaskSet) -> tuple[Dataset, Examples] | None:
     return dataset, examples
 
 
-def read_ahead(run: Run) -> Dataset | None:
-    """For a dry run and a remote launch, which should find every mistake that the job would."""
-    tasks = run.config.env.local_tasks() or TaskSet([], [])
+def read_ahead(run: Run, known: TaskSet | None) -> Dataset | None:
+    """For a dry run, a remote launch and a night, which should find at once every mistake that a later job would."""
+    tasks = known or TaskSet([], [])
     if run.config.mode in ("train", "overnight"):
         for_curriculum(run.config, tasks)
         Rehearsal(run.config, tasks)

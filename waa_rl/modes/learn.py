@@ -17,7 +17,8 @@ from waa_rl.tracking.outcome import say_outcome
 from waa_rl.tracking.run import Run
 
 
-async def learn(run: Run) -> float | None:
+async def learn(run: Run, known: TaskSet | None = None) -> float | None:
+    """`known` lets a run that contacts no scorer leave out the demonstrations of that scorer's held-out tasks."""
     config = run.config
     tasks = config.env.local_tasks()
     with reported(config, run.path), run.recording_outcome():
@@ -30,7 +31,7 @@ async def learn(run: Run) -> float | None:
             tasks = narrowed(tasks, config.trainer.only_tasks) if tasks else TaskSet([], [])
             if config.mode == "train" and not tasks.train:
                 raise UserError("env.eval_task_ids holds out every task, so none is left to train on. Name fewer.")
-            dataset, examples = read_taught(run, tasks) or (None, None)
+            dataset, examples = read_taught(run, known or tasks) or (None, None)
             announce(run, tasks, dataset)
             run.write_summary(status="running")
 

@@ -186,7 +186,7 @@ class Recipe:
             return config.curriculum
         try:
             Dataset("What was taught", self._taught_from(), self._teaching(_INSTANT), self.tasks or TaskSet([], []))
-        except UserError as error:  # teaching cannot always know the held-out tasks, and RL is still worth its hours
+        except UserError as error:  # sft.held_out teaches what RL may not rehearse, and RL is still worth its hours
             log.warning("RL rehearses nothing. %s", error)
             return config.curriculum
         return replace(config.curriculum, rehearsal=self._taught_from())

@@ -4,9 +4,9 @@ import asyncio
 import ctypes
 import gc
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from waa_rl.backends.verl import needs
 from waa_rl.backends.verl.prepare import places_of
@@ -30,7 +30,9 @@ from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import read_summary
 from waa_rl.tracking.verdict import FEWEST_CHANGES
 
-RunMode = Callable[[Config, Path], object]
+
+class RunMode(Protocol):
+    def __call__(self, config: Config, folder: Path, *, tasks: TaskSet | None = None) -> object: ...
 
 
 def checked_recipe(run: Run, tasks: TaskSet | None) -> Recipe:
@@ -59,9 +61,9 @@ def overnight(run: Run, run_mode: RunMode) -> float | None:
     config, night = run.config, Night.read(run.path)
     with reported(config, run.path), run.recording_outcome():
         if not all(stage.over for stage in night.stages.values()):
-            if not night.done("teach"):
-                read_ahead(run)
             tasks = asyncio.run(_tasks(config))
+            if not night.done("teach"):
+                read_ahead(run, tasks)
             recipe = checked_recipe(run, tasks)
             announce(run, tasks)
             say(words.plan(recipe))
@@ -100,7 +102,7 @@ def _run_stage(recipe: Recipe, name: str, run_mode: RunMode) -> None:
             if name == "export":
                 export(recipe.settings(name), night.path, (), lock=False)  # which the night holds
             else:
-                run_mode(recipe.settings(name), night.folder(name))
+                run_mode(recipe.settings(name), night.folder(name), tasks=recipe.tasks)
             _free_memory()
         stage.status, stage.note = "done", words.result(recipe, name)
         say(stage.note, "bold")
