@@ -8,7 +8,7 @@ other     The final model is shown another held-out episode of the same template
 new       The final model plays templates that the night never met.
 teaching  The taught model is taught on, from new demonstrations, for as long as the probe and RL took.
 all       The same, but the templates in overnight.no_demonstrations get demonstrations too.
-eights    RL is run again from the taught model, on the same tasks and for as many episodes, in groups of 8 with no retry.
+eights    RL is run again from the taught model, with the same tasks and episode count, in groups of 8 with no retry.
 """
 
 import argparse
