@@ -77,6 +77,8 @@ def test_a_gpu_profile_changes_the_defaults_and_the_command_line_still_wins():
         (["algo.group_size=1"], ["algo.group_size=1", "2"]),
         (["algo=gprо"], ["algo=gpr"]),
         (["algo=ppo"], ["algo=ppo", "gigpo, grpo"]),
+        (["experiments=null"], ["not null", "Leave the group out"]),
+        (["policy=3"], ["name of an option", "--help"]),
         (["mode=trian"], ["mode=trian", "'train'"]),
         (["env.task_dir=x"], ["env.task_dir=x", "env=waa"]),
         (["env.task_ids=press"], ["env.task_ids=[press]"]),

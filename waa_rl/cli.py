@@ -129,6 +129,13 @@ def main() -> None:
         _exit(error)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         sys.exit(f"error: {compose.explain(error)}")
+    except ValueError as error:
+        if not str(error).startswith("Config group override"):  # the one mistake for which Hydra has no class
+            raise
+        sys.exit(
+            "error: A group such as env or experiments takes the name of an option, and not null, true or a number. "
+            "--help lists the options. Leave the group out to keep its default."
+        )
     except RuntimeError as error:
         from submitit.core.utils import UncompletedJobError  # not above, where it would slow --help down
 
