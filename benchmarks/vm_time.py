@@ -36,6 +36,7 @@ def measure(folder: Path, vms: int, steps: int, *overrides: str) -> dict[str, fl
         command = [
             *MAIN,
             "env=waa",
+            "pair=null",  # one group of 8 in a step
             where,
             *quick,
             *sizes,

@@ -6,6 +6,7 @@ defaults:
   - _self_
   - env: sim
   - algo: gigpo
+  - optional pair: ${env}-${algo}
   - policy: tiny
   - hardware: cpu
   - backend: standalone

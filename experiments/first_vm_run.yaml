@@ -8,5 +8,6 @@ algo:
 
 trainer:
   steps: 10
+  tasks_per_step: 1
   eval_episodes: 2
   stop_after_flat: 6

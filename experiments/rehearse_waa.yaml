@@ -2,6 +2,7 @@
 # The tiny model over HTTP, against `mode=serve` running in another terminal.
 defaults:
   - override /env: waa
+  - override /pair: null
 
 env:
   max_steps: 6

@@ -19,6 +19,10 @@ OPENADAPT = (200, {"status": "ok", "service": "evaluate_server"})
 QUICK = ("env=waa", "env.settle_seconds=0", "env.probe_seconds=0.05", "env.max_steps=6")
 
 
+def one_group(size):
+    return "trainer.tasks_per_step=1", f"algo.group_size={size}"
+
+
 class FakeVm:
     """`guest` and `scorer` map a path to a response, to None (no reply), or to a function of the real answer."""
 

@@ -151,3 +151,25 @@ def test_a_sweep_gives_each_job_its_directory(tmp_path):
     sweep = ["-m", "algo=grpo,gigpo", "seed=1,2", "dry_run=true", f"hydra.sweep.dir={tmp_path}"]
     subprocess.run([sys.executable, str(ROOT / "main.py"), *sweep], check=True, capture_output=True)
     assert len({path.read_text() for path in tmp_path.glob("*/config.yaml")}) == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "retry"),
+    [((), True), (("algo=grpo",), True), (("curriculum.focus=false",), False), (("backend=verl",), False)],
+)
+def test_a_vm_plays_two_groups_of_four_and_retries_wherever_it_focuses(settings, retry):
+    config = config_of("hardware=g5_xlarge", *settings)
+    assert (config.trainer.tasks_per_step, config.algo.group_size, config.curriculum.retry) == (2, 4, retry)
+
+
+@pytest.mark.parametrize(("written", "size"), [("", 8), ("group_size: 6", 6)])
+def test_a_users_own_algorithm_keeps_its_groups_on_a_vm(tmp_path, written, size):
+    (tmp_path / "algo").mkdir()
+    (tmp_path / "algo/mine.yaml").write_text(f"_target_: waa_rl.algo.GRPO\n{written}")
+    config = config_of(f"hydra.searchpath=[file://{tmp_path}]", "hardware=g5_xlarge", "algo=mine")
+    assert (config.trainer.tasks_per_step, config.algo.group_size, config.curriculum.retry) == (1, size, False)
+
+
+def test_one_setting_gives_a_vm_one_group_of_eight():
+    eight = "trainer.tasks_per_step=1", "algo.group_size=8", "curriculum.retry=false"
+    assert config_of("hardware=g5_xlarge", "pair=null") == config_of("hardware=g5_xlarge", *eight)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from common import lines
-from fake_vm import QUICK, FakeVm, times
+from fake_vm import QUICK, FakeVm, one_group, times
 from support import DATA, SHORT, cli, config_of, needs_data, numbers, read, run, started, wait_for
 
 from waa_rl.errors import UserError
@@ -45,7 +45,7 @@ def kill_after(vm, scored, folder, settings, written):
 
 
 def test_a_killed_run_plays_no_episode_twice_in_training_or_evaluation(tmp_path):
-    sizes = "algo.group_size=2", "trainer.steps=3", "trainer.save_every=3", "trainer.eval_episodes=3", "env.max_steps=2"
+    sizes = *one_group(2), "trainer.steps=3", "trainer.save_every=3", "trainer.eval_episodes=3", "env.max_steps=2"
     with FakeVm() as vm:
         settings = *QUICK, vm.override, *HELD_OUT, *sizes, "trainer.max_staleness=0", "env.flush_seconds=0"
         first, last = (tmp_path / f"evaluations/00000{step}_eval.jsonl" for step in (0, 3))
@@ -67,7 +67,7 @@ def test_a_killed_run_plays_no_episode_twice_in_training_or_evaluation(tmp_path)
 
 def test_an_evaluation_that_faults_have_emptied_or_holed_is_supplied_by_the_same_command(tmp_path):
     with FakeVm() as vm:
-        sizes = "algo.group_size=2", "trainer.steps=1", "trainer.eval_episodes=3", "env.max_steps=1", "env.retries=0"
+        sizes = *one_group(2), "trainer.steps=1", "trainer.eval_episodes=3", "env.max_steps=1", "env.retries=0"
         settings = *QUICK, vm.override, *HELD_OUT, *sizes, "env.rest_after_faults=9"
         vm.scorer["/evaluate"] = lambda real: BROKEN if vm.count("/evaluate") > 5 else real()
         with pytest.raises(UserError, match=r"No episode could be scored.*same command"):

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import pytest
 from common import lines, serving
-from fake_vm import QUICK, FakeVm, env_of, play, solution, task_named, times
+from fake_vm import QUICK, FakeVm, env_of, one_group, play, solution, task_named, times
 from support import ROOT, cli, numbers, read, run, started
 
 from waa_rl.envs.addresses import vms_override
@@ -19,7 +19,7 @@ from waa_rl.tracking.episodes import read_records
 
 CRASH = 500, {"status": "error", "message": "boom"}
 PAID = 200, {"success": True, "score": 1.0}
-SMALL = (*QUICK, "trainer.steps=2", "algo.group_size=4", "trainer.eval_episodes=0", "env.leak_check_every=0")
+SMALL = (*QUICK, "trainer.steps=2", *one_group(4), "trainer.eval_episodes=0", "env.leak_check_every=0")
 
 
 @pytest.fixture

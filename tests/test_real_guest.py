@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 import real_guest
+from fake_vm import one_group
 
 from waa_rl.actions import Click, Done, Key, Type
 from waa_rl.actions.types import to_record
@@ -205,7 +206,7 @@ def test_smolvlm_validates_trains_two_steps_and_resumes(folder):
     nowhere = "env.server_url=http://127.0.0.1:9", "env.evaluate_url=http://127.0.0.1:10", "trainer.eval_episodes=0"
     lesson = "mode=sft", f"sft.data='{folder / 'demos'}'", "sft.batch_size=6", "trainer.steps=30", "trainer.lr=1e-3"
     succeed(main("taught", *lesson, *nowhere, f"env.task_dir='{folder / 'tasks'}'", "trainer.save_every=30"))
-    taught = f"policy.lora_checkpoint='{folder / 'taught'}'", "algo.group_size=4", "trainer.eval_episodes=1"
+    taught = f"policy.lora_checkpoint='{folder / 'taught'}'", *one_group(4), "trainer.eval_episodes=1"
 
     succeed(real_guest.isolated(folder, *main("validate", "mode=validate", *taught)))
     report = json.loads((folder / "validate/validate.json").read_text())

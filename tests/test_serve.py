@@ -7,7 +7,7 @@ import peft
 import pytest
 import transformers
 from common import lines, serving
-from fake_vm import QUICK, FakeVm
+from fake_vm import QUICK, FakeVm, one_group
 from PIL import Image
 from sim_expert import expert_steps
 from support import DATA, cli, needs_data, numbers, read, run
@@ -118,7 +118,7 @@ def test_a_port_in_use_is_named(tmp_path):
 @pytest.mark.long
 def test_smolvlm_collects_episodes_over_http_and_plain_peft_loads_its_adapter(tmp_path):
     with serving(tmp_path / "serve") as vm:
-        sizes = "trainer.steps=1", "algo.group_size=2", "env.max_steps=2", "trainer.eval_episodes=0"
+        sizes = "trainer.steps=1", *one_group(2), "env.max_steps=2", "trainer.eval_episodes=0"
         run(
             tmp_path / "run", "policy=smolvlm", *QUICK, vm, *sizes, "env.task_ids=[press-7]", "policy.max_new_tokens=12"
         )
@@ -138,7 +138,7 @@ def test_a_stock_task_goes_through_set_up_screenshots_actions_and_scoring(tmp_pa
     path = min((DATA / "waa-tasks/examples/libreoffice_calc").glob("*.json"))
     with FakeVm((1280, 720)) as vm:
         chosen = f"env.task_dir={DATA / 'waa-tasks'}", f"env.task_ids=[{path.stem}]"
-        run(tmp_path, *QUICK, vm.override, *chosen, "trainer.steps=1", "algo.group_size=3", "env.leak_check_every=0")
+        run(tmp_path, *QUICK, vm.override, *chosen, "trainer.steps=1", *one_group(3), "env.leak_check_every=0")
     records = list(read_records(tmp_path / "episodes"))
     sent = {route: [r.body for r in vm.requests if r.path == route] for route in ("/setup", "/evaluate")}
     assert [body["config"] for body in sent["/setup"]] == [read(path)["config"]] * 3

@@ -4,14 +4,14 @@ import json
 import shutil
 
 import pytest
-from fake_vm import QUICK, FakeVm, task_named
+from fake_vm import QUICK, FakeVm, one_group, task_named
 from support import numbers, read, run
 
 from waa_rl.errors import UserError
 
 
 def settings(vm, home):
-    sizes = "env.max_steps=1", "algo.group_size=2", "trainer.eval_episodes=2", "trainer.steps=1"
+    sizes = "env.max_steps=1", *one_group(2), "trainer.eval_episodes=2", "trainer.steps=1"
     tasks = f"env.task_dir={home / 'tasks'}", "env.task_ids=[train]", "env.eval_task_ids=[test]"
     return *QUICK, vm.override, *sizes, *tasks
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from common import MAIN
+from fake_vm import QUICK, FakeVm
 from forked import run_forked
 from support import cli, numbers, read, run
 
@@ -72,3 +73,13 @@ def test_a_sweep_does_not_evaluate_again_because_a_default_has_changed(tmp_path)
     again = run_forked(command)
     assert again.returncode == 0 and "has finished already" in again.stdout
     assert read(tmp_path / "0/summary.json")["episodes"] == 2
+
+
+def test_a_run_that_began_with_groups_of_eight_on_a_vm_goes_on_with_them(tmp_path):
+    with FakeVm() as vm:
+        same = *QUICK, vm.override, "algo=grpo", "env.task_ids=[press-1]", "env.max_steps=1", "trainer.eval_episodes=0"
+        run(tmp_path, *same, "trainer.steps=1", "pair=null")
+        before = read_config(tmp_path)
+        done = cli(tmp_path, *same, "trainer.steps=2")
+    assert done.returncode == 0, done.stderr
+    assert changed(before, tmp_path) == {"trainer.steps": 2} and before["algo"]["group_size"] == 8

@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from fake_vm import OPENADAPT, QUICK, FakeVm
+from fake_vm import OPENADAPT, QUICK, FakeVm, one_group
 from support import DATA, cli, needs_data, read, run
 
 from waa_rl.envs.waa import WaaEnv
@@ -112,7 +112,7 @@ def test_an_id_that_the_scorer_lacks_gets_a_suggestion():
 def test_every_chosen_task_is_trained_and_held_out_ones_are_reported_apart(tmp_path, capsys):
     with FakeVm() as vm:
         ids = "env.task_ids=[press-1,press-2,open_app-3]", "env.eval_task_ids=[press-4]"
-        sizes = "trainer.steps=3", "algo.group_size=2", "trainer.eval_episodes=2"
+        sizes = "trainer.steps=3", *one_group(2), "trainer.eval_episodes=2"
         run(tmp_path, *QUICK, vm.override, *ids, *sizes, "curriculum.focus=false")
     trained = read(tmp_path / "summary.json")["trained_tasks"]
     assert {task: counts["episodes"] for task, counts in trained.items()} == {

@@ -103,7 +103,7 @@ def test_user_text_stays_text_in_the_spec():
         ([VERL, G5, "hardware.dtype=float32"], "bfloat16"),
         ([VERL, G5, "backend.ranks=2"], "1 GPU"),
         ([VERL, "backend.sharing=sleep"], "no GPU"),
-        ([VERL, "hardware=g5_12xlarge", "algo.group_size=6"], "algo.group_size=8"),
+        ([VERL, "hardware=g5_12xlarge", "algo.group_size=7"], "algo.group_size=8"),
         ([VERL, "backend.nodes=2"], "backend.ray_address"),
         ([VERL, "backend.ray_address='ray://localhost:10001'"], "leases"),
         ([VERL, "backend.overrides=['algorithm.adv_estimator=grpo']"], "algo=grpo"),

@@ -20,7 +20,7 @@ from waa_rl.errors import suggest
 from waa_rl.settings import key_of
 from waa_rl.yaml_files import checked_text
 
-_UNLISTED = "hydra", "night"  # folders of conf/ that are no choice of the user's
+_UNLISTED = "hydra", "night", "pair"  # folders of conf/ that are no choice of the user's
 
 
 def _defaults(cls: type) -> dict[str, Any]:
