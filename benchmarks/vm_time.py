@@ -18,6 +18,7 @@ from torch import Tensor
 from waa_rl.backends.standalone import TokenBatch, Trainer
 
 LATENCIES = [0.6, 0.9, 1.2, 1.8]  # a fifth of a real VM's seconds for an action, so that the benchmark ends
+EIGHTS = "trainer.tasks_per_step=1", "algo.group_size=8", "curriculum.retry=false"
 SLOW = "backend.trainer_cls=vm_time.SlowTrainer", "hardware.micro_batch_tokens=100"
 
 
@@ -36,7 +37,7 @@ def measure(folder: Path, vms: int, steps: int, *overrides: str) -> dict[str, fl
         command = [
             *MAIN,
             "env=waa",
-            "pair=null",  # one group of 8 in a step
+            *EIGHTS,
             where,
             *quick,
             *sizes,

@@ -168,8 +168,3 @@ def test_a_users_own_algorithm_keeps_its_groups_on_a_vm(tmp_path, written, size)
     (tmp_path / "algo/mine.yaml").write_text(f"_target_: waa_rl.algo.GRPO\n{written}")
     config = config_of(f"hydra.searchpath=[file://{tmp_path}]", "hardware=g5_xlarge", "algo=mine")
     assert (config.trainer.tasks_per_step, config.algo.group_size, config.curriculum.retry) == (1, size, False)
-
-
-def test_one_setting_gives_a_vm_one_group_of_eight():
-    eight = "trainer.tasks_per_step=1", "algo.group_size=8", "curriculum.retry=false"
-    assert config_of("hardware=g5_xlarge", "pair=null") == config_of("hardware=g5_xlarge", *eight)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from common import MAIN
-from fake_vm import QUICK, FakeVm
+from fake_vm import QUICK, FakeVm, one_group
 from forked import run_forked
 from support import cli, numbers, read, run
 
@@ -78,7 +78,7 @@ def test_a_sweep_does_not_evaluate_again_because_a_default_has_changed(tmp_path)
 def test_a_run_that_began_with_groups_of_eight_on_a_vm_goes_on_with_them(tmp_path):
     with FakeVm() as vm:
         same = *QUICK, vm.override, "algo=grpo", "env.task_ids=[press-1]", "env.max_steps=1", "trainer.eval_episodes=0"
-        run(tmp_path, *same, "trainer.steps=1", "pair=null")
+        run(tmp_path, *same, "trainer.steps=1", *one_group(8), "curriculum.retry=false")
         before = read_config(tmp_path)
         done = cli(tmp_path, *same, "trainer.steps=2")
     assert done.returncode == 0, done.stderr
