@@ -146,7 +146,7 @@ def test_with_everything_missing_the_plan_is_written_and_one_message_lists_it(tm
     done = cli(tmp_path, VERL, G5, f"backend.python={sys.executable}", env=bare)
     assert done.returncode == 1 and done.stderr.count("error: ") == 1 and "Traceback" not in done.stderr
     assert all(words in done.stderr for words in ("VAGEN_ROOT", "2936322", "no verl", "make verl-env", "nvidia-smi"))
-    assert (tmp_path / "verl/overrides.txt").read_text() in done.stdout and "n_envs: 32" in done.stdout
+    assert (tmp_path / "verl/overrides.txt").read_text() in done.stdout and "n_envs: 64" in done.stdout
     assert read(tmp_path / "summary.json")["status"] == "failed"
 
 
