@@ -75,7 +75,8 @@ def test_every_profile_and_algorithm_passes_verls_validation(tmp_path):
     sampling = answers.pop("sampling")
     assert sampling["server"] == ["max_tokens", None]  # its own limit, and then all that it is sent
     assert sampling["sent"] == ["logit_bias", "logprobs", "repetition_penalty", "seed", "temperature", "top_p"]
-    assert answers == {key: {"n": 8, "train_files": "/a run/verl/train_envs.yaml"} for key in questions}
+    sizes = {key: 4 if key.startswith(("hardware=g5", "hardware=a100")) else 8 for key in questions}  # 4 on a VM
+    assert answers == {key: {"n": size, "train_files": "/a run/verl/train_envs.yaml"} for key, size in sizes.items()}
 
 
 def random_group(dice, size):
