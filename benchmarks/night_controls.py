@@ -8,7 +8,8 @@ other     The final model is shown another held-out episode of the same template
 new       The final model plays templates that the night never met.
 teaching  The taught model is taught on, from new demonstrations, for as long as the probe and RL took.
 all       The same, but the templates in overnight.no_demonstrations get demonstrations too.
-eights    RL is run again from the taught model, with the same tasks and episode count, in groups of 8 with no retry.
+fours     RL is run again from the taught model, as the night ran it, on the same tasks.
+eights    The same, but in groups of 8 with no retry.
 """
 
 import argparse
@@ -168,22 +169,30 @@ def taught_longer(control: str, final: Config, night: Night) -> float | None:
     return modes.run(replace(final, policy=replace(policy, lora_checkpoint=str(folder / "teach"))), folder / "eval")
 
 
-def in_eights(final: Config, night: Night) -> float | None:
-    folder, rl = night.path / "controls" / "eights", settings(night.folder("rl"))
-    steps = round(read_summary(night.folder("rl"))["episodes"] / 8)
+def in_eights(rl: Config) -> Config:
     more_steps = rl.trainer.tasks_per_step * rl.algo.group_size / 8  # so rehearsal and decay are kept equal per episode
     half_life = rl.trainer.lr_half_life and round(rl.trainer.lr_half_life * more_steps)
-    trainer = replace(rl.trainer, tasks_per_step=1, steps=steps, max_hours=None, lr_half_life=half_life)
+    trainer = replace(rl.trainer, tasks_per_step=1, lr_half_life=half_life)
     curriculum = replace(rl.curriculum, retry=False, rehearsal_turns=round(rl.curriculum.rehearsal_turns / more_steps))
-    algo = replace(rl.algo, group_size=8)
-    modes.run(replace(rl, algo=algo, curriculum=curriculum, trainer=trainer), folder / "rl")
+    return replace(rl, algo=replace(rl.algo, group_size=8), curriculum=curriculum, trainer=trainer)
+
+
+def rl_again(control: str, final: Config, night: Night, episodes: int | None) -> float | None:
+    episodes = episodes or read_summary(night.folder("rl"))["episodes"]
+    folder, rl = night.path / "controls" / f"{control}-{episodes}", settings(night.folder("rl"))
+    if control == "eights":
+        rl = in_eights(rl)
+    steps = round(episodes / (rl.trainer.tasks_per_step * rl.algo.group_size))
+    modes.run(replace(rl, trainer=replace(rl.trainer, steps=steps, max_hours=None)), folder / "rl")
     return modes.run(replace(final, policy=replace(final.policy, lora_checkpoint=str(folder / "rl"))), folder / "eval")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("night", type=Path)
-    parser.add_argument("controls", nargs="+", choices=("fixed", "keys", "other", "new", "teaching", "all", "eights"))
+    controls = "fixed", "keys", "other", "new", "teaching", "all", "fours", "eights"
+    parser.add_argument("controls", nargs="+", choices=controls)
+    parser.add_argument("--rl-episodes", type=int, help="for fours and eights; by default, as many as the night's RL")
     parser.add_argument("--episodes", type=int, help="fewer than the night's evaluations played")
     arguments = parser.parse_args()
     night = Night.read(arguments.night.resolve())
@@ -194,8 +203,8 @@ def main() -> None:
             success = modes.run(new, night.path / "controls" / control)
         elif control in ("teaching", "all"):
             success = taught_longer(control, final, night)
-        elif control == "eights":
-            success = in_eights(final, night)
+        elif control in ("fours", "eights"):
+            success = rl_again(control, final, night, arguments.rl_episodes)
         else:
             success = asyncio.run(played(control, final, night))
         print(f"{control}: {success:.2f}", flush=True)
