@@ -21,6 +21,7 @@ from waa_rl import modes
 from waa_rl.config import compose
 from waa_rl.config.given import given_keys
 from waa_rl.config.parse import parse_config
+from waa_rl.config.plan import LOADS_MODEL
 from waa_rl.config.schema import Config
 from waa_rl.config.shipped import ROOT
 from waa_rl.errors import UserError, explaining_disk
@@ -28,8 +29,10 @@ from waa_rl.launch.sweep import Sweep, wait_for_the_rest
 from waa_rl.launch.sweep_job import finished_job, note_job, run_job
 from waa_rl.modes.checks import check
 from waa_rl.modes.own_prompt import check_screenshots, with_trained_prompt
+from waa_rl.modes.trained import with_newest_weights
 from waa_rl.signals import interruptible
 from waa_rl.tracking.console import log_to_console, say
+from waa_rl.tracking.run_directory import read_config
 from waa_rl.tracking.stored_settings import resumes, with_stored
 from waa_rl.tracking.subject import holds_evaluation
 
@@ -48,7 +51,11 @@ def _checked(composed: DictConfig, folder: Path, *, same_job: bool = False) -> t
     values = _resolved(composed)
     given = given_keys(HydraConfig.get().overrides.task)
     local = values["launch"]["name"] == "local"  # a remote job meets its stored run over there
-    if local and (same_job or resumes(folder, values)):
+    goes_on = local and resumes(folder, values)
+    began_with = read_config(folder)["policy"]["model"] if local and (same_job or goes_on) else None
+    if values["mode"] in LOADS_MODEL and not (goes_on and began_with == values["policy"]["model"]):
+        values["policy"] = with_newest_weights(values["policy"])
+    if goes_on or (began_with and (began_with == values["policy"]["model"] or "policy.model" not in given)):
         config = parse_config(with_stored(folder, values, given))
     else:
         if "trainer.eval_repeats" not in given:  # a number of episodes that the user names is played in full

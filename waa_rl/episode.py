@@ -55,6 +55,11 @@ class Task:
         content = {key: value for key, value in self.spec.items() if key != "id"} or self.id
         return hashlib.sha256(saferepr((self.instruction, self.seed, content)).encode()).hexdigest()[:16]
 
+    @property
+    def identity(self) -> str:
+        """Equal for variants that ask the same and set up the same, whatever their names and seeds."""
+        return self.spec.get("waa_rl_variant") or self.fingerprint
+
 
 class Label(NamedTuple):
     """A widget that can be clicked, by the name that a person would call it."""
@@ -225,6 +230,8 @@ class Episode:
     """A stored or hinted success, or a demonstration. It is learnt from, and never counts in a reported rate."""
     last: Observation | None = None
     """The screen on which it was scored."""
+    note: str = ""
+    """Why it did not earn the whole reward, where the desktop can tell."""
 
     @property
     def success(self) -> bool:

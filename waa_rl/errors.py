@@ -11,6 +11,7 @@ from functools import cache
 
 log = logging.getLogger(__name__)
 
+_MOST_NAMED = 5
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _NO_ACCESS = errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG
 
@@ -33,6 +34,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def brief(text: str) -> str:
     """Quoted for a message, however long it is."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def named(ids: Iterable[str]) -> str:
+    """The first few, for a message."""
+    names = sorted(ids)
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
 
 
 @cache

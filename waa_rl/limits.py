@@ -1,6 +1,6 @@
 """The limits on what is read, all well above real use. docs/reference/limits.md lists them.
 
-The two files that run on their own in WAA's container keep theirs: `envs/waa/scorer.py` and `envs/templates/checks.py`.
+The code that runs on its own in WAA's container keeps its own: `envs/waa/scorer.py` and `envs/state/`.
 """
 
 MB = 2**20
@@ -28,6 +28,8 @@ MAX_TEMPLATE_BYTES = 250_000
 MAX_VALUES = 20_000
 MAX_DEPTH = 20
 MAX_TEMPLATE_TEXT = 1_000_000
+MAX_VARIANT_TEXT = 4_000_000
+MAX_VARIANT_BYTES = 200 * MB
 MAX_PARAMS = 200
 MAX_STEPS = 50
 MAX_INSTRUCTION = 1000

@@ -15,6 +15,8 @@ from waa_rl.errors import UserError
 from waa_rl.modes.trained import checkpoint_in, policy_of
 from waa_rl.policy.load import load_frozen
 from waa_rl.policy.policy import Policy
+from waa_rl.tracking.checkpoint_files import current_export
+from waa_rl.tracking.run_directory import NIGHT
 
 Screenshot = Image.Image | bytes | str | os.PathLike[str]
 
@@ -68,8 +70,12 @@ class TrainedAgent:
 
 
 def load(path: str | os.PathLike[str], gpu: bool | None = None) -> TrainedAgent:
-    if not (checkpoint := checkpoint_in(Path(path).expanduser().resolve())):
-        raise UserError(f"{path} holds no model of waa_rl. Name the folder that mode=export wrote, or a run directory.")
+    folder = Path(path).expanduser().resolve()
+    exported = current_export(folder) if (folder / NIGHT).exists() else None  # It needs no base model.
+    if not (checkpoint := exported or checkpoint_in(folder)):
+        raise UserError(
+            f"{path} holds no model of waa_rl. Name the folder that mode=export wrote, or a run that has a checkpoint."
+        )
     if torch.cuda.is_available() if gpu is None else gpu:
         hardware = HardwareConfig(name="gpu", gpus=1, dtype="bfloat16")
     else:

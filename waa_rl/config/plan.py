@@ -4,8 +4,9 @@ from pathlib import Path
 
 from waa_rl.config import memory
 from waa_rl.config.schema import EXPERT, VENDORS, Config
-from waa_rl.envs import TaskSet
+from waa_rl.envs import Env, TaskSet
 from waa_rl.episode import Task
+from waa_rl.errors import named
 
 LOADS_MODEL = ("train", "eval", "sft", "collect", "act", "validate", "overnight")
 _MOST_LISTED = 20
@@ -112,5 +113,15 @@ def cautions(config: Config, tasks: TaskSet) -> list[str]:
         if (episodes := config.collect.episodes) < len(tasks.train):
             notes.append(f"collect.episodes={episodes} reaches only {episodes} of {len(tasks.train)} tasks.")
     elif 0 < episodes < len(evaluated) and not config.grounding.evaluate:
-        notes.append(f"trainer.eval_episodes={episodes} reaches only the first {episodes} of {len(evaluated)} tasks.")
-    return notes
+        notes.append(f"trainer.eval_episodes={episodes} reaches only {episodes} of {len(evaluated)} tasks.")
+    return notes + _too_long(config.env, tasks)
+
+
+def _too_long(env: Env, tasks: TaskSet) -> list[str]:
+    turns = {task.id: env.expert_turns(task) or 0 for task in tasks.train + tasks.held_out}
+    if long := [f"{name} ({count})" for name, count in turns.items() if count > env.max_steps]:
+        return [
+            f"env.max_steps={env.max_steps} is fewer turns than the experts of these tasks need: {named(long)}. "
+            f"A model may be unable to solve them. Set env.max_steps={max(turns.values())}, or leave them out."
+        ]
+    return []

@@ -105,6 +105,7 @@ class PolicyConfig(Settings):
     port: Operational[Annotated[int, Ge(0), Le(65535)]] = 0
     # The rest belong to a served model, or to a vendor's.
     url: str | None = None
+    served_version: str | None = None
     extra_body: dict[str, Any] = field(default_factory=dict)
     api_key_env: Operational[str] = "WAA_RL_API_KEY"
     max_requests: Operational[PositiveInt] = 16
@@ -118,6 +119,11 @@ class PolicyConfig(Settings):
     def kind(self) -> str:
         """Who acts."""
         return self.agent if self.agent != "auto" else "endpoint" if self.url else "local"
+
+    @property
+    def may_be_swapped(self) -> bool:
+        """The settings do not tell which weights answer, as a server can give any to the same name."""
+        return self.kind == "endpoint" and self.served_version is None
 
     @property
     def local(self) -> bool:
@@ -172,6 +178,7 @@ class TrainerConfig(Settings):
     eval_every: Operational[Count] = 0
     eval_episodes: Count = 8
     eval_temperature: NonNegative = 0.0
+    eval_order: Literal["spread", "listed"] = "spread"
     eval_repeats: Operational[bool] = True
     select_every: Operational[Count | None] = 0
     stop_at_success: Operational[Annotated[float, Gt(0), Le(1)] | None] = None
@@ -208,6 +215,7 @@ class SftConfig(Settings):
     data: Sources = EXPERT
     task_dir: Operational[str | None] = None
     held_out: bool = False
+    edited: bool = False
     episodes: PositiveInt | None = None
     epochs: Operational[Positive | None] = None
     validation: Annotated[float, Ge(0), Lt(1)] = 0.0

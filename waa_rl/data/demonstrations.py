@@ -19,15 +19,18 @@ from waa_rl.data.formats.base import NO_SCREEN, Instructions, LeftOut, Read, Rec
 from waa_rl.data.lazy import Mapped
 from waa_rl.data.stored_screens import StoredScreen, Unreadable
 from waa_rl.envs import TaskSet
+from waa_rl.envs.base import fingerprints
 from waa_rl.episode import Episode, Task, Turn
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, named, warn_once
 from waa_rl.files import read_json
 from waa_rl.rollout.curriculum import Demonstrations
+from waa_rl.tracking.collection import is_outdated
 
 log = logging.getLogger(__name__)
 
 _KEPT_READ = 32  # episodes
 _HELD_OUT = "its task is held out; sft.held_out=true teaches it"
+_EDITED = "its task has been edited since it was scored; sft.edited=true teaches it"
 
 
 @dataclass
@@ -74,6 +77,8 @@ class Dataset(Mapped[Episode]):
         self._reserved = {_folded(name): task for task in tasks.reserved for name in (task.id, task.instruction)}
         self._training = {(task.id, task.instruction) for task in tasks.train + tasks.unplayed}
         self._patterns = [] if tasks.train or tasks.held_out else config.env.eval_task_ids  # only a scorer knows them
+        self._fingerprints = fingerprints(config.env, tasks)
+        self._unverified: set[str] = set()
         self._damaged: set[Path] = set()
         super().__init__(lru_cache(_KEPT_READ)(self._reread), self.recordings)
         numbers: dict[str, int] = {}
@@ -86,6 +91,11 @@ class Dataset(Mapped[Episode]):
                     self.task_numbers.append(numbers.setdefault(episode.task.id, len(numbers)))
             if not (tally.formats or repeated):
                 raise UserError(f"{key}={source} holds no {formats.KNOWN}. See docs/reference/recordings.md.")
+        if self._unverified:
+            warn_once(
+                f"{key}: an earlier release scored the episodes of {named(self._unverified)}, and did not note by "
+                "which check. They are taught as they are. Collect them again if you have corrected those tasks since."
+            )
         if not self.recordings:
             raise UserError(f"{key} holds no successful episode to teach.\n" + "\n".join(map(str, self.tallies)))
 
@@ -133,6 +143,12 @@ class Dataset(Mapped[Episode]):
     def _fit(self, read: Read) -> Read:
         """As this run may teach it."""
         episode, task = read.episode, read.episode.task
+        current = self._fingerprints.get(task.id)
+        is_edited = is_outdated(read.scored_by or "", current) if current else read.outdated
+        if is_edited and not self._config.sft.edited:
+            raise LeftOut(_EDITED, len(episode.turns) + len(read.dropped))
+        if current and read.scored_by == "":
+            self._unverified.add(task.id)
         if held_out := self._held_out(task):
             if not self._config.sft.held_out:
                 raise LeftOut(_HELD_OUT, len(episode.turns) + len(read.dropped))

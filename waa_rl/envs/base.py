@@ -18,7 +18,7 @@ class Desktop(ABC):
     finished: bool = False
     """Set by `step`, and cleared by `reset`, where a task can end by itself. The episode is then scored at once."""
     score_note: str = ""
-    """May be set by `score`, to say why the reward was not earned. The audit shows it."""
+    """May be set by `score`, to say why the reward was not earned. The episode's record and the report show it."""
     extra_actions: tuple[type[Action], ...] = ()
     """Which of Move, MiddleClick, TripleClick, MouseDown, MouseUp, KeyDown and KeyUp `step` takes. A reply that needs
     another is an invalid turn. What is held down must be released by the next `reset`."""
@@ -118,6 +118,8 @@ class Env(Settings, ABC):
     """The desktops are in this process and never wait, so a run can be reproduced exactly."""
     leaks: ClassVar[bool] = False
     """A reset can leave the work of earlier episodes in place."""
+    shows_its_variant: ClassVar[bool] = False
+    """The instruction and the first screen tell all of a variant, so two seeds that give the same count once."""
     has_labels: ClassVar[bool] = False
     """Its desktops can name their widgets, for grounding."""
     requirements: ClassVar[tuple[str, ...]] = ()
@@ -169,6 +171,10 @@ class Env(Settings, ABC):
     def has_expert(self, task: Task) -> bool:
         return False
 
+    def expert_turns(self, task: Task) -> int | None:
+        """How many turns its expert needs for the reward. None if that is not known before it has played."""
+        return None
+
     def screen(self) -> Size | None:
         """The largest screenshot, for the memory estimate. None if only a desktop can tell."""
         return None
@@ -176,3 +182,9 @@ class Env(Settings, ABC):
 
 def has_variants(env: Env, task: Task) -> bool:
     return bool(task.template) or any(env.variant(task, number, held_out=True) != task for number in (0, 1))
+
+
+def fingerprints(env: Env, tasks: TaskSet | None) -> dict[str, str]:
+    """By id, for the tasks that a user can edit. Every variant of such a task has the same fingerprint."""
+    every = [*tasks.train, *tasks.unplayed, *tasks.held_out] if tasks else []
+    return {task.id: task.fingerprint for task in every if task.template or (task.spec and not has_variants(env, task))}

@@ -12,9 +12,11 @@ from waa_rl.config.schema import Config
 from waa_rl.envs.pool.lease import Lease
 from waa_rl.errors import UserError
 from waa_rl.files import read_json, write_json
+from waa_rl.runs.migrate import FORMAT
 from waa_rl.signals import stop_before_requeue
+from waa_rl.tracking import subject
 from waa_rl.tracking.console import say
-from waa_rl.tracking.run_directory import FORMAT, JOB, read_summary
+from waa_rl.tracking.run_directory import JOB, read_summary
 from waa_rl.tracking.stored_settings import finished_summary
 
 _VISIBLE = "WAA_RL_VISIBLE_DEVICES"
@@ -51,7 +53,8 @@ def finished_job(folder: Path, overrides: list[str]) -> bool:
 
 
 def run_job(config: Config, folder: Path, sweep: Path, run: Callable[[Config, Path], float | None]) -> float | None:
-    if not config.dry_run and (summary := finished_summary(folder, config)):
+    summary = None if config.dry_run else finished_summary(folder, config)
+    if summary and (config.mode != "eval" or subject.is_current(folder, config)):
         say(f"{folder} has finished already.")
         result: float | None = summary["eval_after"]
         return result

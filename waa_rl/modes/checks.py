@@ -23,7 +23,7 @@ from waa_rl.launch.sky import check_instances
 from waa_rl.modes.fit import check_fit
 from waa_rl.modes.grounding_checks import check_grounding
 from waa_rl.tracking import adapter_files, model_files
-from waa_rl.tracking.checkpoint_files import MANIFEST, find_adapter, find_model, find_pointer
+from waa_rl.tracking.checkpoint_files import MANIFEST, find_adapter, find_model, find_pointer, require_weights
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +75,7 @@ def _check_policy(config: Config) -> None:
         return
     folder = Path(find_model(policy.model))
     if folder.is_dir():
+        require_weights("policy.model", policy.model, folder)
         model_files.check_is_model(policy.model, folder)
     if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", policy.model):
         raise UserError(f"policy.model={policy.model}: no such folder. Name a folder, or a hub model as owner/name.")

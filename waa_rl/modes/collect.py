@@ -1,10 +1,13 @@
 """`mode=collect`: any agent plays training tasks, and every episode is kept."""
 
+import logging
+
 from waa_rl.data.grounding import screens
 from waa_rl.data.grounding.labelling import Labelling
+from waa_rl.envs.base import fingerprints
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.selection import narrowed
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, named
 from waa_rl.files import read_json
 from waa_rl.modes.agents import open_agent
 from waa_rl.modes.report import reported
@@ -16,8 +19,9 @@ from waa_rl.tracking.collection import Collection, counts_in
 from waa_rl.tracking.console import progress, say
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.run_directory import COLLECTION
-from waa_rl.tracking.split import named
 from waa_rl.tracking.wandb_log import WandbLog
+
+log = logging.getLogger(__name__)
 
 
 async def collect(run: Run) -> None:
@@ -32,7 +36,13 @@ async def collect(run: Run) -> None:
             if not played:
                 raise UserError("env.eval_task_ids holds out every task, so none is left to collect. Name fewer.")
             announce(run, tasks)
-            kept = Collection(run.path, played, {task.id for task in tasks.reserved})
+            kept = Collection(run.path, played, {task.id for task in tasks.reserved}, fingerprints(config.env, tasks))
+            if outdated := +kept.outdated:
+                log.warning(
+                    "These tasks have been edited since they scored %d episode(s): %s. "
+                    "Those stay on the disk, but are neither counted nor taught.",
+                    *(outdated.total(), named(outdated)),
+                )
             run.write_summary(status="running", stopped=None, **kept.summary())
             if kept.episodes:
                 say(f"Resuming after {kept.episodes} episode(s).")
@@ -50,7 +60,10 @@ async def _play(run: Run, collector: Collector, kept: Collection) -> None:
             run.write_summary(**kept.summary())
             show(kept.episodes, f"{kept.solved} of {len(kept.counts)} tasks solved")
 
-        await collector.run(on_each)
+        try:
+            await collector.run(on_each)
+        finally:
+            kept.write()
     run.write_summary(stopped=collector.stopped or None)
 
 

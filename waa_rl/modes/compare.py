@@ -1,19 +1,20 @@
-"""`mode=compare`: the latest evaluations of two runs, task by task."""
+"""`mode=compare`: the final evaluations of two runs, task by task."""
 
 import logging
 from pathlib import Path
 
 from waa_rl.config.schema import Config
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, named
 from waa_rl.files import write_json
+from waa_rl.runs.migrate import FORMAT
+from waa_rl.tracking.checkpoint_files import checkpoints, step_of
 from waa_rl.tracking.console import say
 from waa_rl.tracking.evaluation import read_result
 from waa_rl.tracking.night import Night
 from waa_rl.tracking.outcome import say_verdict
 from waa_rl.tracking.report import page
 from waa_rl.tracking.report.runs import StoredRun, is_run
-from waa_rl.tracking.run_directory import FORMAT, flat
-from waa_rl.tracking.split import named
+from waa_rl.tracking.run_directory import NIGHT, flat
 from waa_rl.tracking.verdict import judge
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _PROTOCOL = (
 )
 """What can change a score, and is no part of the agent."""
 _MOST_ROWS = 30
+_FINISH = "Finish that run, or use mode=eval on its model."
 
 
 def compare(config: Config, folder: Path) -> None:
@@ -38,7 +40,7 @@ def compare(config: Config, folder: Path) -> None:
             f"The two runs share no scored task. {names[0]} has {named(first.scores['tasks'])}, and {names[1]} has "
             f"{named(second.scores['tasks'])}. Run mode=eval for both with the same env settings."
         )
-    warnings = [*_differences(first, second), *filter(None, map(_caveat, runs))]
+    warnings = [*_differences(first, second), *filter(None, (run.gap_in_records(run.scores["step"]) for run in runs))]
     for warning in warnings:
         log.warning("%s", warning)
     if config.dry_run:
@@ -62,22 +64,23 @@ def compare(config: Config, folder: Path) -> None:
 def _evaluated(name: str) -> StoredRun:
     if not is_run(path := Path(name).expanduser().resolve()):
         raise UserError(f"compare.runs: {name} is not a run directory. Name one of mode=eval, train or sft.")
-    if evaluated := (night := Night.read(path)).scores():
-        path = night.folder([*evaluated][-1])
+    if (path / NIGHT).exists():
+        night = Night.read(path)
+        if not (night.stages["final"].over and night.scores()):
+            raise UserError(f"compare.runs: the night {name} has no final evaluation yet. {_FINISH}")
+        path = night.folder([*night.scores()][-1])
     if not (run := StoredRun.read(path)).scores:
-        raise UserError(
-            f"compare.runs: {name} has no whole evaluation. Finish that run, or use mode=eval on its model."
-        )
+        raise UserError(f"compare.runs: {name} has no whole evaluation. {_FINISH}")
+    newest, step = checkpoints(path)[-1:], run.scores["step"]
+    is_cut_short = run.status != "finished" and run.summary.get("mode") != "eval"
+    if is_cut_short or (newest and step != step_of(newest[0])):
+        raise UserError(f"compare.runs: {name} has no final evaluation yet; its latest is of step {step}. {_FINISH}")
     return run
 
 
 def _differences(first: StoredRun, second: StoredRun) -> list[str]:
     a, b = dict(flat(first.config)), dict(flat(second.config))
     found = [f"{key} is {a.get(key)} in A and {b.get(key)} in B" for key in _PROTOCOL if a.get(key) != b.get(key)]
+    if a.get("env.templates") and (first.scores["format"] == 1) != (second.scores["format"] == 1):
+        found.append("one was scored by an earlier release, whose checks of templates allowed other changes")
     return [f"The protocols differ, which may explain the difference: {'; '.join(found)}."] if found else []
-
-
-def _caveat(run: StoredRun) -> str | None:
-    if run.status != "finished":
-        return f"{run.path} has not finished ({run.status}). Its evaluation at step {run.scores['step']} is used."
-    return run.gap_in_records(run.scores["step"])

@@ -11,12 +11,12 @@ from waa_rl.data.rehearsal import Rehearsal
 from waa_rl.data.validation import Examples, split
 from waa_rl.envs import TaskSet
 from waa_rl.episode import Turn
+from waa_rl.errors import named
 from waa_rl.tracking.console import say
 from waa_rl.tracking.episodes import THUMBNAIL
 from waa_rl.tracking.report.gallery import embedded, ends_first
 from waa_rl.tracking.report.page import write_demonstrations
 from waa_rl.tracking.run import Run
-from waa_rl.tracking.split import named
 from waa_rl.tracking.stored_settings import check_long_enough
 
 

@@ -2,18 +2,21 @@
 
 import logging
 from collections import Counter
+from contextlib import nullcontext
 
 from waa_rl.data.grounding.collect import labelled_screens
 from waa_rl.data.grounding.measure import measure
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
-from waa_rl.episode import Group
+from waa_rl.episode import Group, Task
 from waa_rl.modes.agents import open_agent
+from waa_rl.modes.same_model import unconfirmed
 from waa_rl.rollout.daemon import daemon_factory
 from waa_rl.rollout.schedule import evaluation_plan
 from waa_rl.signals import cancel_on_signal
-from waa_rl.tracking import benchmark
+from waa_rl.tracking import benchmark, subject
 from waa_rl.tracking.console import say
+from waa_rl.tracking.evaluation import Evaluation
 from waa_rl.tracking.run import Run
 from waa_rl.tracking.wandb_log import WandbLog
 
@@ -25,19 +28,27 @@ _USUAL_SHARE = 0.2
 async def evaluate(run: Run, pool: Pool, tasks: TaskSet) -> None:
     config, evaluation, replies = run.config, run.evaluation("eval"), _Replies()
     make_daemon = daemon_factory(config, run.path, pool, tasks)
-    owed = evaluation.begin(plan := evaluation_plan(config, tasks))
-    if kept := len(plan) - len(owed):
-        again = "" if owed else " To play them anew, name another hydra.run.dir."
-        say(f"{kept} of {len(plan)} episodes were scored by an earlier start.{again}")
-    if owed:
-        for stale in ("eval.json", benchmark.NAME):  # the episodes that end first are no fair sample
-            (run.path / stale).unlink(missing_ok=True)
-        try:
-            async with open_agent(run, tasks) as agent:
+    plan = evaluation_plan(config, tasks)
+    owed = _begin(run, evaluation, plan)
+    to_confirm = [one for one in evaluation.outcomes() if one.number not in owed and config.policy.may_be_swapped]
+    async with open_agent(run, tasks) if owed or to_confirm else nullcontext() as agent:
+        if agent and (stale := await unconfirmed(agent, config, run.path, to_confirm)):
+            log.warning(
+                "The served model no longer gives the replies of %d of %d stored episodes, so those are played again. "
+                "The earlier evaluation is kept in %s.",
+                *(len(stale), len(to_confirm), subject.copy_aside(run.path)),
+            )
+            evaluation.forget(stale)
+            owed = _begin(run, evaluation, plan)
+        if kept := len(plan) - len(owed):
+            again = "" if owed else " To play them anew, name another hydra.run.dir."
+            say(f"{kept} of {len(plan)} episodes were scored by an earlier start.{again}")
+        if agent and owed:
+            try:
                 with cancel_on_signal():
                     await make_daemon(agent).evaluate(evaluation, replies.note)
-        finally:
-            run.write_summary(episodes=len(plan) - len(evaluation.owed(plan)), eval_after=None)
+            finally:
+                run.write_summary(episodes=len(plan) - len(evaluation.owed(plan)))
     scores = run.record_evaluation(evaluation)
     if config.record.waa_results:
         run.write(benchmark.NAME, benchmark.write_results(run.path, config, evaluation.outcomes()))
@@ -45,6 +56,15 @@ async def evaluate(run: Run, pool: Pool, tasks: TaskSet) -> None:
     with WandbLog(config, run.path) as wandb:
         wandb.log({"step": 0} | scores)
     replies.warn()
+
+
+def _begin(run: Run, evaluation: Evaluation, plan: dict[int, Task]) -> dict[int, Task]:
+    """There is no rate while episodes are owed, as those that end first are no fair sample."""
+    if owed := evaluation.begin(plan):
+        for name in ("eval.json", benchmark.NAME):
+            (run.path / name).unlink(missing_ok=True)
+        run.write_summary(episodes=len(plan) - len(owed), eval_after=None)
+    return owed
 
 
 class _Replies:

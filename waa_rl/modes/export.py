@@ -50,6 +50,7 @@ def export(config: Config, folder: Path, given: Collection[str], *, lock: bool =
 
     manifest: dict[str, Any] = {
         "state": {"step": read_manifest(source)["state"]["step"] if source else None},
+        "source": read_manifest(source)["seal"] if source else None,
         "split": Split.inherited(policy).state_dict(),
         "prompt": policy.prompt_settings() | {"max_new_tokens": policy.max_new_tokens},
     }
@@ -83,8 +84,8 @@ def _source(config: Config, folder: Path) -> Path | None:
     if source := _named_model(config) or checkpoint_in(folder):
         return source
     raise UserError(
-        "mode=export has nothing to export. Name a trained run with hydra.run.dir=outputs/NAME, or a checkpoint "
-        "with policy.lora_checkpoint."
+        "mode=export has nothing to export. Name a run that has a checkpoint with hydra.run.dir=outputs/NAME, "
+        "or a checkpoint with policy.lora_checkpoint."
     )
 
 

@@ -12,10 +12,10 @@ from waa_rl.envs.serve.chaos import Chaos
 from waa_rl.envs.serve.machine import Machine
 from waa_rl.envs.serve.server import ServedVm
 from waa_rl.envs.sim import SimEnv
+from waa_rl.runs.migrate import FORMAT
 from waa_rl.signals import cancel_on_signal
 from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
-from waa_rl.tracking.run_directory import FORMAT
 
 
 async def serve(run: Run) -> None:

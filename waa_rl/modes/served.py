@@ -26,9 +26,10 @@ from waa_rl.envs.addresses import endpoint, is_loopback
 from waa_rl.episode import Fault, Observation, Reply, Task, Turn
 from waa_rl.errors import UserError
 from waa_rl.files import check_format, read_json
+from waa_rl.runs.migrate import FORMAT
 from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
-from waa_rl.tracking.run_directory import FORMAT, TOKENS
+from waa_rl.tracking.run_directory import TOKENS
 
 log = logging.getLogger(__name__)
 

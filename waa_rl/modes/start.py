@@ -48,10 +48,16 @@ def _why_hopeless(run: Run, tasks: TaskSet | None) -> str:
     return f"a verdict takes {FEWEST_CHANGES} held-out tasks or variants, and it plays {_pairs(run)}"
 
 
-def _pairs(run: Run) -> int:
+def _distinct(run: Run) -> tuple[int, int, int]:
+    """The evaluation's episodes, its distinct variants, and the tasks that those belong to."""
     played = evaluation_plan(run.config, run.tasks).values()
-    whole = len({task.id for task in played})
-    return whole if by_task(whole, bool(run.familiar)) else len({(task.id, task.seed) for task in played})
+    owners = {task.identity: task.id for task in sorted(played, key=lambda task: task.id, reverse=True)}
+    return len(played), len(owners), len(set(owners.values()))
+
+
+def _pairs(run: Run) -> int:
+    _, variants, whole = _distinct(run)
+    return whole if by_task(whole, bool(run.familiar)) else variants
 
 
 def evidence(run: Run) -> str:
@@ -62,9 +68,8 @@ def evidence(run: Run) -> str:
         return ""
     if not (judged and config.trainer.eval_episodes):
         return ""
-    played = evaluation_plan(config, tasks).values()
-    variants, whole = len({(task.id, task.seed) for task in played}), len({task.id for task in played})
-    sample = f"{len(played)} episode(s) on " + f"{variants} variants of " * (variants > whole) + f"{whole} task(s)"
+    episodes, variants, whole = _distinct(run)
+    sample = f"{episodes} episode(s) on " + f"{variants} variants of " * (variants > whole) + f"{whole} task(s)"
     if (gain := detectable_gain(_pairs(run))) is None:
         return f"{sample}, which can show no gain: a verdict takes {FEWEST_CHANGES} held-out tasks or variants"
     if gain > _HOPELESS_GAIN:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import jinja2
 
+from waa_rl.authoring.audit import Entry, audit
+from waa_rl.authoring.trials import CLEAN
+from waa_rl.errors import UserError, named
 from waa_rl.files import write_atomic, write_json
-from waa_rl.modes.audit import Entry, audit
+from waa_rl.runs.migrate import FORMAT
 from waa_rl.tracking.console import say
 from waa_rl.tracking.run import Run
-from waa_rl.tracking.run_directory import FORMAT
 
 
 async def list_tasks(run: Run) -> None:
@@ -42,6 +44,8 @@ async def list_tasks(run: Run) -> None:
     say(f"Details: {path}")
     if page:
         say(f"Screens: {page}")
+    if unclean := [name for name, entry in entries.items() if "audit" in entry and entry["audit"]["verdict"] != CLEAN]:
+        raise UserError(f"The audit is not clean for {named(unclean)}. The lines above say why.")
 
 
 def _write_page(folder: Path, templates: list[Entry]) -> Path | None:

@@ -1,5 +1,7 @@
 """From the path of a trained model to the settings that load it as it was trained."""
 
+import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +11,29 @@ from waa_rl.config.schema import TINY, PolicyConfig
 from waa_rl.errors import UserError
 from waa_rl.files import read_json
 from waa_rl.modes.own_prompt import stored_prompt
-from waa_rl.tracking.checkpoint_files import EXPORTED, MANIFEST, newest_whole, read_manifest
+from waa_rl.tracking.checkpoint_files import EXPORTED, MANIFEST, current_export, newest_weights, read_manifest
 from waa_rl.tracking.run_directory import read_config
+
+log = logging.getLogger(__name__)
 
 
 def checkpoint_in(path: Path) -> Path | None:
     """`path` is a checkpoint or an export of ours, or a run directory that holds one."""
-    if newest := newest_whole(path):
-        return newest[0]
-    return next((folder for folder in (path, path / EXPORTED) if (folder / MANIFEST).is_file()), None)
+    saved = (folder for folder in (path, path / EXPORTED) if (folder / MANIFEST).is_file())
+    return newest_weights(path) or next(saved, None)
+
+
+def with_newest_weights(policy: dict[str, Any]) -> dict[str, Any]:
+    """The `policy` values, where `model` may name a run whose newest weights are an adapter that is not exported."""
+    setting = policy.get("model")
+    if not isinstance(setting, str) or setting in (TINY, "") or policy.get("lora_checkpoint") or policy.get("url"):
+        return policy
+    run = Path(os.path.expanduser(setting))  # noqa: PTH111 (the name is not yet checked, and may be no path at all)
+    newest = newest_weights(run.resolve()) if os.path.isdir(run) else None  # noqa: PTH112
+    if not (newest and run_of(newest) and (newest / "adapter_config.json").is_file()) or current_export(run):
+        return policy
+    log.info("policy.model=%s has no export of its newest weights, so they are taken from %s.", setting, newest)
+    return policy | {"model": policy_of(newest).model, "lora_checkpoint": setting}
 
 
 def run_of(checkpoint: Path) -> Path | None:

@@ -61,7 +61,7 @@ async def play(
             if fault.cause == AGENT_FAULT and not acted(game.turns):
                 slot.left_nothing(task)
             raise
-        episode = game.episode(reward, ending, started)
+        episode = replace(game.episode(reward, ending, started), note="" if reward >= 1 else desktop.score_note)
         slot.accept(task, episode)
         agent.scored(episode)
     if episode.seconds > _NEWSWORTHY_SECONDS * max(2, len(pool.desktops)):

@@ -1,7 +1,9 @@
 """Which task and layout each group gets. Both backends follow it, so equal seeds meet equal tasks."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -47,23 +49,50 @@ def training_variant(env: Env, task: Task, seed: int, index: int) -> Task:
     return env.variant(task, layout, held_out=False)
 
 
-def evaluation_variant(env: Env, tasks: TaskSet, number: int) -> Task:
-    """The task of an evaluation's `number`-th place. Variants are dealt to the tasks in turn, the same every time."""
-    first, dealt = 0, tasks.held_out or tasks.train
-    if number >= FIRST_SELECTION:  # a held-out task with no other variant must be kept for the verdict
-        first, dealt = FIRST_SELECTION, [task for task in tasks.held_out if has_variants(env, task)] or tasks.train
+def _dealt(env: Env, tasks: TaskSet, purpose: Purpose) -> list[Task]:
+    if purpose == "select":  # a held-out task with no other variant must be kept for the verdict
+        return [task for task in tasks.held_out if has_variants(env, task)] or tasks.train
+    return tasks.held_out or tasks.train
+
+
+def _variant_at(env: Env, dealt: Sequence[Task], first: int, number: int) -> Task:
     layout, place = divmod(number - first, len(dealt))
     return env.variant(dealt[place], first + layout, held_out=True)
 
 
+def evaluation_variant(env: Env, tasks: TaskSet, number: int) -> Task:
+    """The task of an evaluation's `number`-th place. Variants are dealt to the tasks in turn, the same every time."""
+    if number >= FIRST_SELECTION:
+        return _variant_at(env, _dealt(env, tasks, "select"), FIRST_SELECTION, number)
+    return _variant_at(env, _dealt(env, tasks, "eval"), 0, number)
+
+
+def _spread(dealt: Sequence[Task], *, within_domains: bool) -> list[int]:
+    """The tasks' places, in an order of which every start covers the domains evenly.
+
+    `within_domains` does the same for each domain's list, whose neighbours are often alike.
+    """
+    domains: dict[str, list[int]] = defaultdict(list)
+    for place, task in enumerate(dealt):
+        domains[task.domain].append(place)
+    queues = list(domains.values())
+    if within_domains:  # Reversing the bits of 0, 1, 2, ... gives the start, the middle, the quarters, and so on.
+        queues = [[queue[n] for n in sorted(range(len(queue)), key=lambda n: f"{n:032b}"[::-1])] for queue in queues]
+    return [place for turn in zip_longest(*queues) for place in turn if place is not None]
+
+
 def evaluation_plan(config: Config, tasks: TaskSet, purpose: Purpose = "eval") -> dict[int, Task]:
     """By place. A greedy repeat of a variant is left out, unless the user asks for it."""
-    trainer, plan = config.trainer, dict[object, tuple[int, Task]]()
-    numbers = range(trainer.eval_episodes)
+    trainer, dealt = config.trainer, _dealt(config.env, tasks, purpose)
+    first, count = 0, trainer.eval_episodes
     if purpose == "select":
-        numbers = range(FIRST_SELECTION, FIRST_SELECTION + math.ceil(trainer.eval_episodes / 2))
+        first, count = FIRST_SELECTION, math.ceil(trainer.eval_episodes / 2)
+    rounds, rest = divmod(count, len(dealt)) if count else (0, 0)
+    last_round = range(rest) if trainer.eval_order == "listed" else _spread(dealt, within_domains=not rounds)[:rest]
+    offsets = [*range(count - rest), *sorted(count - rest + place for place in last_round)]
     repeats = trainer.eval_temperature > 0 or (trainer.eval_repeats and purpose == "eval")
-    for number in numbers:
-        task = evaluation_variant(config.env, tasks, number)
-        plan.setdefault(number if repeats else (task.id, task.seed), (number, task))
+    plan: dict[object, tuple[int, Task]] = {}
+    for number in (first + offset for offset in offsets):
+        task = _variant_at(config.env, dealt, first, number)
+        plan.setdefault(number if repeats else (task.id, task.identity), (number, task))
     return dict(plan.values())

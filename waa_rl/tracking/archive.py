@@ -10,10 +10,9 @@ from typing import Any
 from waa_rl.actions.layouts import reasoning_of
 from waa_rl.actions.prompt import Prompt
 from waa_rl.actions.types import from_record, to_record
-from waa_rl.episode import POLICY, Episode, Observation, Reply, Task, Turn, screens_shown
-from waa_rl.files import check_format
+from waa_rl.episode import Episode, Observation, Reply, Task, Turn, screens_shown
+from waa_rl.runs.migrate import FORMAT, upgraded
 
-FORMAT = 1
 DAMAGE = OSError, KeyError, ValueError, zipfile.BadZipFile
 """What reading a damaged file raises."""
 _RECORD, _LAST = "episode.json", "last.png"
@@ -32,7 +31,8 @@ def packed(episode: Episode, **more: object) -> bytes:
         }
         for turn in episode.turns
     ]
-    record = {name: getattr(episode, name) for name in ("reward", "ending", "desktop", "seconds")}
+    record = {name: getattr(episode, name) for name in ("reward", "ending", "desktop", "seconds", "note")}
+    record["fingerprint"] = episode.task.fingerprint
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(_RECORD, json.dumps({"format": FORMAT, **record, **more, "turns": turns}))
@@ -46,8 +46,7 @@ def packed(episode: Episode, **more: object) -> bytes:
 def read_record(path: Path) -> dict[str, Any]:
     with zipfile.ZipFile(path) as archive:
         record: dict[str, Any] = json.loads(archive.read(_RECORD))
-    check_format(record.get("format"), FORMAT, path)
-    return record
+    return upgraded("archive", record, path)
 
 
 def read_episode(path: Path, task: Task) -> Episode:
@@ -58,8 +57,8 @@ def read_episode(path: Path, task: Task) -> Episode:
         for place, turn in enumerate(record["turns"]):
             turns.append(_turn(turn, archive.read(f"{place}.png"), turns))
         last = Observation(archive.read(_LAST)) if _LAST in archive.namelist() else None
-    played = record["reward"], record["ending"], record["desktop"], record.get("seconds", 0.0)
-    return Episode(task, tuple(turns), *played, last=last)
+    played = record["reward"], record["ending"], record["desktop"], record["seconds"]
+    return Episode(task, tuple(turns), *played, last=last, note=record["note"])
 
 
 def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
@@ -72,5 +71,5 @@ def _turn(record: dict[str, Any], png: bytes, before: list[Turn]) -> Turn:
     action = record["action"] and from_record(record["action"])
     prompt, reply = Prompt.from_record(record["prompt"]), Reply(**_tuples(record["reply"]))
     reply = replace(reply, places=_tuples(dict(reply.places)))
-    actor, earlier = record.get("actor", POLICY), screens_shown(prompt, before)
+    actor, earlier = record["actor"], screens_shown(prompt, before)
     return Turn(seen, prompt, reply, action, record["problem"], actor, reasoning_of(reply.text), earlier)

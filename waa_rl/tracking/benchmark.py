@@ -9,8 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from waa_rl.config.schema import Config
+from waa_rl.errors import named
 from waa_rl.tracking.evaluation import Outcome
-from waa_rl.tracking.split import named
 
 NAME = "benchmark.json"
 _TASKS = 154

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from waa_rl.errors import UserError
-from waa_rl.files import check_format, sync, write_json
+from waa_rl.files import check_format, read_json, sync, write_json
+from waa_rl.runs.migrate import FORMAT
 from waa_rl.tracking.model_files import INNER_ADAPTER, newest_inside, verl_shards
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 MANIFEST = "waa_rl.json"
 TRAINING_STATE = "training_state.safetensors"
 EXPORTED = "model"
@@ -113,6 +113,34 @@ def newest_whole(run: Path) -> tuple[Path, list[Path]] | None:
     return None
 
 
+def newest_weights(run: Path) -> Path | None:
+    """The newest whole checkpoint of a run, or of the last stage of a night that has one."""
+    stages = [*run.glob("[0-9]-teach"), *run.glob("[0-9]-rl")]
+    newest = newest_whole([run, *filter(checkpoints, stages)][-1])
+    return newest[0] if newest else None
+
+
+def current_export(run: Path) -> Path | None:
+    """The run's export, unless it was made from other weights than the run's newest."""
+    export, newest = run / EXPORTED, newest_weights(run)
+    if not (export / MANIFEST).is_file():
+        return None
+    if newest is None:
+        return export
+    made, latest = read_json(export / MANIFEST), read_manifest(newest)
+    # An export of format 1 names only the step of its source.
+    is_current = made["source"] == latest["seal"] if "source" in made else made["state"]["step"] == step_of(newest)
+    return export if is_current else None
+
+
+def require_weights(key: str, setting: str, folder: Path) -> None:
+    """Refuses one of our run directories that has trained nothing."""
+    if (folder / "plan.txt").is_file() and not newest_weights(folder) and not (folder / EXPORTED).is_dir():
+        raise UserError(
+            f"{key}={setting} is a run that has no weights yet. Let it reach a checkpoint, or name another."
+        )
+
+
 def find_pointer(model: str, adapter: str | None) -> Path | None:
     """Of the adapter or, failing that, the model that these `policy` settings name."""
     folders = *([find_adapter(adapter)] if adapter else []), Path(find_model(model))
@@ -133,9 +161,8 @@ def find_model(setting: str) -> str:
 def find_adapter(setting: str) -> Path:
     """The adapter that `policy.lora_checkpoint` names: its folder, a run directory's newest, or the one verl wrote."""
     folder = Path(setting).expanduser().resolve()
-    stages = [*folder.glob("[0-9]-teach"), *folder.glob("[0-9]-rl")]  # of mode=overnight
-    if newest := newest_whole([folder, *filter(checkpoints, stages)][-1]):
-        folder = newest[0]
+    require_weights("policy.lora_checkpoint", setting, folder)
+    folder = newest_weights(folder) or folder
     # The last is where ms-swift's own tuners save, which is found only to be refused for what it is.
     places = folder, folder / INNER_ADAPTER, folder / "actor" / INNER_ADAPTER, folder / "default"
     folder = next((place for place in places if (place / "adapter_config.json").is_file()), folder)

@@ -1,17 +1,21 @@
 """What `mode=collect` has kept. The episodes' own files are the record, so a killed run loses no scored one."""
 
 import math
+import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from waa_rl.config.schema import CollectConfig
 from waa_rl.episode import Group, Task
 from waa_rl.files import read_json, write_json
+from waa_rl.runs.migrate import FORMAT, upgraded
 from waa_rl.tracking.episodes import EpisodeStore, record_files, records_of
-from waa_rl.tracking.run_directory import COLLECTION, FORMAT
+from waa_rl.tracking.run_directory import COLLECTION
+
+_SECONDS_PER_TASK = 0.001
 
 
 @dataclass
@@ -39,55 +43,79 @@ def counts_in(run: Path) -> dict[str, Counts]:
     return {task: Counts(**counts) for task, counts in read_json(run / COLLECTION)["tasks"].items()}
 
 
+def fingerprints_in(run: Path) -> dict[str, str]:
+    """By id, the tasks with which the collection last ran. Empty for any other run."""
+    path = run / COLLECTION
+    return dict(upgraded("collection", read_json(path), path)["fingerprints"]) if path.exists() else {}
+
+
+def is_outdated(scored_by: str, current: str | None) -> bool:
+    """Both are a task's fingerprints, and either may be unknown."""
+    return bool(scored_by and current and scored_by != current)
+
+
 class Collection:
-    def __init__(self, run: Path, tasks: Sequence[Task], held_out: set[str]) -> None:
-        """`held_out` holds the ids of the tasks that are held out whole, whether or not they are among `tasks`."""
+    def __init__(self, run: Path, tasks: Sequence[Task], held_out: set[str], fingerprints: Mapping[str, str]) -> None:
+        """`held_out` holds the ids of the tasks that are held out whole, whether or not they are among `tasks`.
+
+        An episode that was scored before its task was edited stays on the disk, and counts for nothing.
+        """
         self._path, self._held_out, folder = run / COLLECTION, held_out, run / "episodes"
         self._store = EpisodeStore(folder, math.inf, math.inf)
+        self._fingerprints = fingerprints_in(run) | dict(fingerprints)
+        self._written_at = -math.inf
         self.counts = {task.id: Counts() for task in tasks}
+        self.episodes = self.successes = self.solved = 0
         self.faults: Counter[str] = Counter()
+        self.outdated: Counter[str] = Counter()
+        """By task, the episodes that were scored before it was edited."""
         self.last = 0
         """The highest number that an attempt has had."""
         for path in record_files(folder):
             for record in records_of(path):
                 if record["split"] == "train":
                     self._count(record)
-        self._write_counts()
-
-    @property
-    def episodes(self) -> int:
-        return sum(counts.episodes for counts in self.counts.values())
-
-    @property
-    def solved(self) -> int:
-        return sum(counts.successes > 0 for counts in self.counts.values())
+        self.write()
 
     def add(self, number: int, group: Group) -> None:
-        if group.episodes and not self.episodes:  # first, or another mode could take the directory over
-            write_json(self._path, {"format": FORMAT, "tasks": {}, "held_out": []})
+        if group.episodes and not self._path.exists():  # first, or another mode could take the directory over
+            self._write()
         for record in self._store.record(number, "train", [group]):
             self._count(record)
-        self._write_counts()
+        # The file grows with the number of tasks, so it is written less often where they are many.
+        if time.monotonic() - self._written_at >= _SECONDS_PER_TASK * len(self.counts):
+            self.write()
 
     def summary(self) -> dict[str, Any]:
-        successes = sum(counts.successes for counts in self.counts.values())
-        return {"episodes": self.episodes, "successes": successes, "faults": self.faults}
+        return {"episodes": self.episodes, "successes": self.successes, "faults": self.faults}
 
-    def _write_counts(self) -> None:
-        if not self.episodes:
-            return
+    def write(self) -> None:
+        """The counts. They can be made again from the episodes, so a kill may leave them behind."""
+        if self.episodes or self.outdated:
+            self._write()
+            self._written_at = time.monotonic()
+
+    def _write(self) -> None:
         held_out = sorted(task for task in self._held_out if self.counts.get(task, Counts()).episodes)
-        tasks = {task: asdict(counts) for task, counts in self.counts.items()}
-        write_json(self._path, {"format": FORMAT, "tasks": tasks, "held_out": held_out})
+        tasks = {task: vars(counts) for task, counts in self.counts.items()}
+        content = {"format": FORMAT, "tasks": tasks, "held_out": held_out, "fingerprints": self._fingerprints}
+        write_json(self._path, content)
 
     def _count(self, record: dict[str, Any]) -> None:
-        counts, self.last = self.counts.setdefault(record["task"]["id"], Counts()), max(self.last, record["step"])
+        task, self.last = record["task"]["id"], max(self.last, record["step"])
+        if is_outdated(record["fingerprint"], self._fingerprints.get(task)):
+            self.outdated[task] += "fault" not in record
+            return
+        counts = self.counts.setdefault(task, Counts())
         if "fault" in record:
             counts.faults += 1
             self.faults[record["fault"]] += 1
             return
         counts.episodes += 1
+        self.episodes += 1
         counts.least, counts.most = min(counts.least, record["reward"]), max(counts.most, record["reward"])
         if record["reward"] >= 1:
+            self.solved += not counts.successes
+            self.successes += 1
             counts.successes += 1
             counts.turns += sum(turn["action"] is not None for turn in record["turns"])

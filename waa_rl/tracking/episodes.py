@@ -11,13 +11,12 @@ from typing import Any
 
 from PIL import Image
 
-from waa_rl.actions.layouts import reasoning_of
 from waa_rl.actions.types import to_record
-from waa_rl.episode import POLICY, Episode, Group, Observation, Task
+from waa_rl.episode import Episode, Group, Observation, Task
 from waa_rl.errors import UserError
-from waa_rl.files import append_lines, check_format, write_atomic
+from waa_rl.files import append_lines, write_atomic
+from waa_rl.runs.migrate import FORMAT, upgraded
 
-FORMAT = 1
 THUMBNAIL = 960, 960
 
 
@@ -45,12 +44,7 @@ def parse_record(line: bytes, path: Path, number: int) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(line)
     except ValueError as error:
         raise UserError(f"{path}, line {number}: not valid JSON. Remove that line or the file.") from error
-    check_format(record.get("format"), FORMAT, path)
-    for turn in record.get("turns", ()):  # earlier releases told a demonstration only by its desktop
-        turn.setdefault("actor", "demonstration" if record["desktop"] == "demonstration" else POLICY)
-        if "reasoning" not in turn:
-            turn["reasoning"] = reasoning_of(turn.get("text", ""))
-    return record
+    return upgraded("episode", record, path)
 
 
 def read_records(folder: Path) -> Iterator[dict[str, Any]]:
@@ -92,6 +86,7 @@ class _Writer:
 
     def records(self, step: int, split: str, number: int, group: Group, advantages: Any = None) -> list[dict[str, Any]]:
         head = {"format": FORMAT, "step": step, "split": split, "group": number, "task": _task(group.task)}
+        head["fingerprint"] = group.task.fingerprint
         values = repeat(None) if advantages is None else map(float, advantages)
         records = [head | self._episode(episode, values) for episode in group.episodes]
         for fault in group.faults:
@@ -116,6 +111,7 @@ class _Writer:
         return {
             "task": _task(episode.task),
             "reward": None if math.isnan(episode.reward) else episode.reward,
+            "note": episode.note,
             "ending": episode.ending,
             "replayed": episode.replayed,
             "desktop": episode.desktop,

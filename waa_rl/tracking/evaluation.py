@@ -1,18 +1,21 @@
 """One evaluation of one set of weights. Each episode is written as it ends, so none is lost or played twice."""
 
+import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from waa_rl.config.schema import Config
+from waa_rl.envs import Env
 from waa_rl.episode import Group, Task
 from waa_rl.errors import UserError
 from waa_rl.files import append_lines, check_format, read_json, whole_lines, write_atomic
+from waa_rl.runs.migrate import FORMAT, upgraded
 from waa_rl.tracking import episodes
-from waa_rl.tracking.run_directory import EVALUATIONS, FORMAT
+from waa_rl.tracking.run_directory import EVALUATIONS
 
 Purpose = Literal["eval", "select"]
 """`eval` gives the reported success and the verdict. `select` plays other episodes, to choose a checkpoint by."""
@@ -34,13 +37,21 @@ class Outcome:
     fingerprint: str = ""
     domain: str = ""
     infeasible: bool = False
+    identity: str = ""
+    """Equal for variants that ask the same and set up the same. Empty where that is not known."""
 
     @property
     def success(self) -> bool:
         return self.reward is not None and self.reward >= 1
 
     def is_of(self, task: Task) -> bool:
-        return (self.task, self.variant, self.fingerprint) == (task.id, task.seed, task.fingerprint)
+        is_same_draw = not task.template or self.identity in ("", task.identity)  # A copied file may have changed.
+        return is_same_draw and (self.task, self.variant, self.fingerprint) == (task.id, task.seed, task.fingerprint)
+
+    @property
+    def counts_as(self) -> object:
+        """Outcomes for which this is equal are repeats of one variant."""
+        return self.identity or (self.task, self.variant)
 
 
 @dataclass(frozen=True)
@@ -63,8 +74,8 @@ def _read_outcomes(path: Path) -> dict[int, Outcome]:
     found: dict[int, Outcome] = {}
     for place, line in enumerate(whole_lines(path) if path.exists() else (), 1):
         try:
-            record = json.loads(line)
-            check_format(record.pop("format"), FORMAT, path)
+            record = upgraded("outcome", json.loads(line), path)
+            del record["format"]
             outcome = Outcome(**record)
         except (ValueError, TypeError, KeyError, AttributeError):
             raise UserError(f"{path}, line {place} is damaged. Remove that line to play its episode again.") from None
@@ -112,6 +123,21 @@ def drop_after(run: Path, step: int) -> None:
             path.unlink()
 
 
+def _identity(env: Env, group: Group) -> str:
+    if not env.shows_its_variant:
+        return group.task.identity
+    for episode in group.episodes:
+        if episode.turns:
+            start = episode.task.id, episode.task.instruction, episode.turns[0].observation.digest
+            return hashlib.sha256(repr(start).encode()).hexdigest()[:16]
+    return ""
+
+
+def edited_tasks(outcomes: Iterable[Outcome], fingerprints: Mapping[str, str]) -> set[str]:
+    """The tasks that are no longer those which gave these outcomes."""
+    return {one.task for one in outcomes if one.fingerprint not in ("", fingerprints.get(one.task, one.fingerprint))}
+
+
 class Evaluation:
     """All of it is on the disk, so verl's engine can `add` from another process than the one that calls `begin`."""
 
@@ -143,12 +169,16 @@ class Evaluation:
         self._began, self._share = time.monotonic(), len(owed) / len(plan)
         return owed
 
+    def forget(self, places: Container[int]) -> None:
+        """`begin` then owes them again."""
+        write_atomic(self._path, "".join(_line(one) for one in self.outcomes() if one.number not in places))
+
     def add(self, number: int, group: Group) -> None:
         config, task, episode = self._config, group.task, next(iter(group.episodes), None)
         if self.purpose == "eval" and (config.mode == "eval" or config.record.groups_per_step != 0):
             episodes.append(self._episodes, self.step, self.purpose, number, group, durable=not config.env.instant)
         reward, turns = (episode.reward, len(episode.turns)) if episode else (None, 0)
-        about = task.fingerprint, task.domain, task.infeasible
+        about = task.fingerprint, task.domain, task.infeasible, _identity(config.env, group)
         outcome = Outcome(number, task.id, task.seed, reward, len(group.faults), turns, *about)
         append_lines(self._path, _line(outcome), durable=not config.env.instant)
 

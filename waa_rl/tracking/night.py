@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from waa_rl.errors import UserError
-from waa_rl.files import check_format, read_json, write_json
+from waa_rl.files import read_json, write_json
+from waa_rl.runs.migrate import FORMAT, upgraded
 from waa_rl.tracking.evaluation import read_result, read_scores
-from waa_rl.tracking.run_directory import FORMAT, NIGHT
+from waa_rl.tracking.run_directory import NIGHT
 from waa_rl.tracking.verdict import Verdict, judge
 
 STAGES = "start", "collect", "teach", "taught", "probe", "rl", "final", "export"
@@ -40,20 +41,24 @@ class Night:
     stages: dict[str, Stage] = field(default_factory=lambda: {name: Stage() for name in STAGES})
     eval_episodes: int | None = None
     """Chosen once, so that every evaluation plays the same ones."""
+    held_out: dict[str, str] | None = None
+    """The fingerprint of each held-out task, by id."""
 
     @classmethod
     def read(cls, path: Path) -> "Night":
         if not (file := path / NIGHT).exists():
             return cls(path)
         try:
-            check_format((stored := read_json(file))["format"], FORMAT, file)
-            return cls(path, {name: Stage(**stored["stages"][name]) for name in STAGES}, stored["eval_episodes"])
-        except (KeyError, TypeError) as error:
+            stored = upgraded("night", read_json(file), file)
+            stages = {name: Stage(**stored["stages"][name]) for name in STAGES}
+            return cls(path, stages, stored["eval_episodes"], stored["held_out"])
+        except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{file} is damaged. Remove it: each stage then resumes from its own folder.") from error
 
     def write(self) -> None:
         stages = {name: asdict(stage) for name, stage in self.stages.items()}
-        write_json(self.path / NIGHT, {"format": FORMAT, "stages": stages, "eval_episodes": self.eval_episodes})
+        content = {"format": FORMAT, "stages": stages, "eval_episodes": self.eval_episodes, "held_out": self.held_out}
+        write_json(self.path / NIGHT, content)
 
     def folder(self, name: str) -> Path:
         return self.path / f"{STAGES.index(name) + 1}-{name}"

@@ -3,12 +3,12 @@
 import shlex
 from typing import Any
 
+from waa_rl.errors import named
 from waa_rl.files import read_json
 from waa_rl.tracking import benchmark, scores
 from waa_rl.tracking.console import say
 from waa_rl.tracking.evaluation import read_result, read_scores
 from waa_rl.tracking.run import Run
-from waa_rl.tracking.split import named
 from waa_rl.tracking.verdict import Verdict, judge
 
 _STOPPED = {
@@ -73,6 +73,8 @@ def _say_training(run: Run, summary: dict[str, Any], which: str) -> None:
         say(f"Training tasks: {won} of {summary['episodes']} episodes succeeded in {steps} steps. Faults: {faults}.")
     if after is not None and before is not None:
         say(f"{which}: {before:.2f} before, {after:.2f} after.", "bold")
+    elif after is not None:
+        say(f"{which}: {after:.2f}. The starting model has no score on these very tasks.", "bold")
     if after is not None and (verdict := judge(read_result(run.path, 0), read_result(run.path, steps))):
         say_verdict(verdict)
     elif after is not None:

@@ -17,8 +17,9 @@ from waa_rl.config.schema import Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Usage
 from waa_rl.episode import Group, Task
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, named
 from waa_rl.files import append_lines, read_json, write_atomic, write_json
+from waa_rl.runs.migrate import FORMAT
 from waa_rl.tracking import checkpoint_files, evaluation, run_directory, stopping, subject
 from waa_rl.tracking.best import BEST, keep_if_best, read_best
 from waa_rl.tracking.console import progress
@@ -26,12 +27,12 @@ from waa_rl.tracking.diagnosis import Comparison, learning_metrics
 from waa_rl.tracking.episodes import EpisodeStore
 from waa_rl.tracking.evaluation import PURPOSES, Evaluation, Purpose, read_result, read_scores
 from waa_rl.tracking.pending import Pending
-from waa_rl.tracking.run_directory import COLLECTION, FORMAT, NIGHT, Metrics, read_metrics, read_summary
+from waa_rl.tracking.run_directory import COLLECTION, NIGHT, Metrics, read_metrics, read_summary
 from waa_rl.tracking.scores import tally
-from waa_rl.tracking.split import Split, named
+from waa_rl.tracking.split import Split
 from waa_rl.tracking.state import State
 from waa_rl.tracking.stored_settings import check_resumable
-from waa_rl.tracking.verdict import Verdict, judge
+from waa_rl.tracking.verdict import Verdict, has_edited_tasks, judge
 from waa_rl.tracking.wandb_log import WandbLog
 
 log = logging.getLogger(__name__)
@@ -100,6 +101,7 @@ class Run:
     def claim(self) -> None:
         """Before anything is played. An evaluation that lies here goes on if it is this command's."""
         if not self.resumable:
+            self.config = subject.with_stored_order(self.path, self.config)
             self._old_summary = not subject.claim(self.path, self.config)
             Pending(self.path, self.config).clear()
 
@@ -377,8 +379,11 @@ class Run:
 
     def _summarise(self, eval_after: float | None = None, verdict: Verdict | None = None) -> None:
         best = read_best(self.path)
+        summary = self.state.summary()
+        if eval_after is not None and has_edited_tasks(read_result(self.path, 0), read_result(self.path, self.step)):
+            summary["eval_before"] = None  # It was earned on other tasks than `eval_after`.
         self.write_summary(
-            **self.state.summary(),
+            **summary,
             checkpoint=f"checkpoints/step_{self._saved_step}",
             best=best and {"checkpoint": BEST} | best,
             stopped=None if self.ended == "steps" else self.ended,

@@ -12,9 +12,9 @@ import yaml
 from waa_rl.config.parse import as_values
 from waa_rl.config.schema import Config
 from waa_rl.errors import UserError, warn_once
-from waa_rl.files import check_format, read_json, read_text, write_atomic
+from waa_rl.files import read_json, read_text, write_atomic
+from waa_rl.runs.migrate import FORMAT, upgraded
 
-FORMAT = 1
 JOB = "job.json"
 COLLECTION = "collection.json"
 """It is there once `mode=collect` has scored an episode."""
@@ -38,7 +38,7 @@ def read_config(run: Path) -> dict[str, Any]:
     with suppress(yaml.YAMLError, RecursionError):
         stored = yaml.safe_load(read_text(path)) if path.exists() else None
     if isinstance(stored, dict) and "format" in stored:
-        check_format(stored["format"], FORMAT, path)
+        stored = upgraded("config", stored, path)
         if isinstance(stored.get("wandb"), dict):  # which comes last, so the file is not cut short
             return stored
     raise UserError(

@@ -23,7 +23,7 @@ def rate(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """The interval counts each variant once, as repeats of one are no new evidence."""
     scored = [outcome for outcome in outcomes if outcome.reward is not None]
     success = fmean(outcome.success for outcome in scored) if scored else None
-    variants = len({(outcome.task, outcome.variant) for outcome in scored})
+    variants = len({outcome.counts_as for outcome in scored})
     low, high = (None, None) if success is None else wilson(success * variants, variants)
     return {
         "success": success,

@@ -10,16 +10,9 @@ from waa_rl.config.schema import TINY, PolicyConfig
 from waa_rl.envs import Env, TaskSet
 from waa_rl.envs.base import has_variants
 from waa_rl.episode import Task
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, named
 from waa_rl.files import read_json
 from waa_rl.tracking.checkpoint_files import find_adapter, find_model, read_manifest
-
-_MOST_NAMED = 5
-
-
-def named(ids: Iterable[str]) -> str:
-    names = sorted(ids)
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
 
 
 @dataclass

@@ -58,6 +58,10 @@ class SuccessStore:
     def _read(self, key: str, task: Task) -> Episode | None:
         path = self._folder / self._names[key]
         try:
+            scored_by = archive.read_record(path)["fingerprint"]
+            is_this_task = task.template or (task.spec and key == _key(task))
+            if is_this_task and scored_by not in ("", task.fingerprint):  # The task has been edited since.
+                return None
             return replace(archive.read_episode(path, task), replayed=True)
         except archive.DAMAGE as error:
             log.warning("The stored success of %s is lost (%s: %s). Training goes on without it.", task.id, path, error)

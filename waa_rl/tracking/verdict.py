@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from waa_rl.errors import named
 from waa_rl.tracking.evaluation import Outcome, Result
 from waa_rl.tracking.scores import Z
-from waa_rl.tracking.split import named
 
 Word = Literal["better", "worse", "unclear"]
 
@@ -22,6 +22,7 @@ _RESAMPLES = 4999
 _POWER_Z = 0.8416  # a gain counts as detectable if 80% of runs find it
 _NOISE = 0.05  # the share of pairs that are assumed to change in each direction by chance
 
+EDITED = "the task was edited in between"
 NEW_TASKS, NEW_VARIANTS, THESE_TASKS = "new tasks", "new variants of these tasks", "these tasks"
 
 
@@ -118,7 +119,7 @@ def _unpaired(first: Sequence[Outcome], second: Sequence[Outcome]) -> str | None
     if any(all(outcome.reward is None for outcome in side) for side in (first, second)):
         return "a fault left no score"
     if len({first[0].fingerprint, second[0].fingerprint} - {""}) > 1:
-        return "the task was edited in between"
+        return EDITED
     return None
 
 
@@ -126,16 +127,34 @@ def _success(repeats: Sequence[Outcome]) -> float:
     return fmean(outcome.success for outcome in repeats if outcome.reward is not None)
 
 
-def judge(before: Result, after: Result) -> Verdict | None:
-    """None if the two share no scored task."""
+def has_edited_tasks(before: Result, after: Result) -> bool:
     first, second = _variants(before.outcomes), _variants(after.outcomes)
-    pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    return any(_unpaired(first[key], second[key]) == EDITED for key in first.keys() & second.keys())
+
+
+def _paired(before: Result, after: Result) -> tuple[dict[str, list[tuple[float, float]]], dict[str, dict[str, None]]]:
+    """By task, both successes on each distinct variant, and the reasons for which variants are left out."""
+    first, second = _variants(before.outcomes), _variants(after.outcomes)
     reasons: dict[str, dict[str, None]] = defaultdict(dict)
+    repeats: dict[object, list[tuple[str, int]]] = defaultdict(list)
     for key in sorted(first.keys() | second.keys()):
         if reason := _unpaired(first.get(key, ()), second.get(key, ())):
             reasons[key[0]][reason] = None
         else:
-            pairs[key[0]].append((_success(first[key]), _success(second[key])))
+            repeats[next((one.identity for one in second[key] + first[key] if one.identity), key)].append(key)
+    pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for keys in repeats.values():
+        task = keys[0][0]
+        was, now = (_success([outcome for key in keys for outcome in side[key]]) for side in (first, second))
+        pairs[task].append((was, now))
+        for twin in {name for name, _ in keys} - {task}:
+            reasons[twin][f"it is the same as {task}, and counts with that"] = None
+    return pairs, reasons
+
+
+def judge(before: Result, after: Result) -> Verdict | None:
+    """None if the two share no scored task."""
+    pairs, reasons = _paired(before, after)
     if not pairs:
         return None
     tasks = {}

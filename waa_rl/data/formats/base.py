@@ -40,6 +40,10 @@ class Read:
     episode: Episode
     dropped: list[str] = field(default_factory=list)
     """The reason for each step that is not even among its turns."""
+    scored_by: str | None = None
+    """For an episode of ours, its task's fingerprint when it was scored. Empty if its release kept none."""
+    outdated: bool = False
+    """Its own collection has since run with an edited task."""
 
 
 @dataclass(frozen=True, slots=True)

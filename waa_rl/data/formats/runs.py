@@ -1,12 +1,13 @@
 """The episodes that our own runs have recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from waa_rl.actions.types import from_record
 from waa_rl.data.formats.base import FAILED, LeftOut, Read, Recording, line_at, line_starts
 from waa_rl.data.stored_screens import StoredScreen
 from waa_rl.episode import Episode, Task, Turn
+from waa_rl.tracking.collection import fingerprints_in, is_outdated
 from waa_rl.tracking.episodes import parse_record, record_files, screen_path
 
 FORMAT = "waa_rl run"
@@ -19,12 +20,13 @@ def store_in(folder: Path) -> Path | None:
 
 
 def recordings(store: Path) -> Iterator[Recording]:
+    current = fingerprints_in(store.parent)
     for path in record_files(store):
         for number, offset in line_starts(path):
-            yield Recording(FORMAT, _read, path, (offset, number), number)
+            yield Recording(FORMAT, _read, path, (offset, number, current), number)
 
 
-def _read(path: Path, offset: int, number: int) -> Read:
+def _read(path: Path, offset: int, number: int, current: Mapping[str, str]) -> Read:
     record = parse_record(line_at(path, offset), path, number)
     steps = len(record.get("turns", ()))
     if "fault" in record:
@@ -40,6 +42,8 @@ def _read(path: Path, offset: int, number: int) -> Read:
         screen = StoredScreen(screen_path(path.parent, turn["screen"]))
         screen.digest = turn["screen"]
         action = turn["action"] and from_record(turn["action"])
-        places = {name: (x, y) for name, (x, y) in turn.get("places", {}).items()}
+        places = {name: (x, y) for name, (x, y) in turn["places"].items()}
         turns.append(Turn.scripted(screen, action, turn["actor"], turn["reasoning"], places))
-    return Read(Episode(Task(**record["task"]), tuple(turns), record["reward"], record["ending"], record["desktop"]))
+    episode = Episode(Task(**record["task"]), tuple(turns), record["reward"], record["ending"], record["desktop"])
+    scored_by = record["fingerprint"]
+    return Read(episode, scored_by=scored_by, outdated=is_outdated(scored_by, current.get(episode.task.id)))

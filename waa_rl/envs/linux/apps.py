@@ -1,11 +1,10 @@
 """The applications: how each is started, what it needs, and the settings with which a new HOME begins."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from waa_rl.envs.linux.sandbox import INSIDE
-from waa_rl.envs.templates import Variant
 
 
 @dataclass(frozen=True)
@@ -125,12 +124,10 @@ APPS = {
 }
 
 
-def apps_of(variant: Variant) -> list[str]:
-    """Its own application and, for the file manager, those that a double click on its files starts."""
-    paths = [path.lower() for path in variant.files] if variant.app == "files" else []
-    return [
-        name for name, app in APPS.items() if name == variant.app or any(path.endswith((*app.opens,)) for path in paths)
-    ]
+def apps_of(own: str, files: Iterable[str]) -> list[str]:
+    """A task's own application and, for the file manager, those that a double click on its files starts."""
+    paths = [path.lower() for path in files] if own == "files" else []
+    return [name for name, app in APPS.items() if name == own or any(path.endswith((*app.opens,)) for path in paths)]
 
 
 def launch_command(name: str) -> list[str]:

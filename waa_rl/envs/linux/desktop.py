@@ -3,29 +3,35 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
+from typing import Any
 
 from waa_rl.actions.types import EXTRA_ACTIONS, Action, Point, Wait
 from waa_rl.concurrency import off_loop, uninterrupted
-from waa_rl.envs.base import Desktop
 from waa_rl.envs.linux.apps import APPS, apps_of, launch_command
 from waa_rl.envs.linux.expert import Script
-from waa_rl.envs.linux.home import window_box, write_home
+from waa_rl.envs.linux.home import home_files, window_box
 from waa_rl.envs.linux.host import require_programs, require_sandbox
 from waa_rl.envs.linux.inputs import calls
 from waa_rl.envs.linux.labels import labels_of
-from waa_rl.envs.linux.sandbox import HOME, Sandbox
+from waa_rl.envs.linux.sandbox import HOME, Limits, Sandbox
 from waa_rl.envs.linux.settings import LinuxSettings
-from waa_rl.envs.linux.widgets import Widget, find, from_records, parts_named
+from waa_rl.envs.linux.widgets import Widget, find, from_records, in_its_place, parts_named
 from waa_rl.envs.templates import Target, Variant
+from waa_rl.envs.templates.env import TemplateDesktop
+from waa_rl.envs.templates.library import layout_seed
+from waa_rl.envs.templates.variant import Result, write_files
 from waa_rl.episode import Fault, Label, Observation, Task
 
 _START_SECONDS = 15.0  # the least that an application is given to draw its first screen
 
 
-class LinuxDesktop(Desktop):
+class LinuxDesktop(TemplateDesktop):
     extra_actions = EXTRA_ACTIONS
     _variant: Variant
     _script: Script
+    _rivals: list[Target]
+    """Those of the variant that were not there from the start."""
 
     def __init__(self, name: str, settings: LinuxSettings) -> None:
         self.name = name
@@ -38,38 +44,36 @@ class LinuxDesktop(Desktop):
             raise Fault("sandbox", f"no episode is running on {self.name}")
         return self._running
 
-    def _apps(self) -> list[str]:
-        tasks = self._settings.local_tasks()
-        return sorted(
-            {app for task in tasks.train + tasks.held_out for app in apps_of(self._settings.variant_of(task))}
-        )
-
     async def probe(self) -> None:
-        require_programs(self._apps())
+        require_programs(self._settings.needed_apps)
         await asyncio.to_thread(require_sandbox)
 
     async def inspect(self) -> str:
         await self.probe()
-        return f"{self.name} can run {', '.join(APPS[app].title for app in self._apps())} in a sandbox"
+        return f"{self.name} can run {', '.join(APPS[app].title for app in self._settings.needed_apps)} in a sandbox"
 
     async def reset(self, task: Task) -> Observation:
         await self.close()
         settings = self._settings
         self._variant = variant = settings.variant_of(task)
-        self._script, self.finished = Script(variant.expert), False
-        require_programs(apps_of(variant))
-        self._running = Sandbox(settings.screen(), settings.disk_mb, settings.request_timeout)
+        self._script, self.finished, self.result = Script(variant.expert), False, None
+        require_programs(apps_of(variant.app, variant.files))
+        limits = Limits(settings.disk_mb, settings.memory_mb, settings.max_processes)
+        self._running = Sandbox(settings.screen(), limits, settings.request_timeout)
         await self._sandbox.start()
         await off_loop(partial(self._furnish, task), inline=False)
         arguments = [f"{HOME}/{path}" for path in variant.open] or APPS[variant.app].blank
         command = [*launch_command(variant.app), *arguments]
         await self._sandbox.call("start", command=command, limit=max(settings.settle_seconds, _START_SECONDS))
+        first = from_records(await self._records(variant.rivals), without=None)
+        self._rivals = [target for target in variant.rivals if not find(target, first)]
         return await self._observation()
 
     def _furnish(self, task: Task) -> None:
         settings, home = self._settings, self._sandbox.home
         try:
-            write_home(home, window_box(settings.screen(), settings.window_shift, f"{task.id} {task.seed}"))
+            window = window_box(settings.screen(), settings.window_shift, f"{task.id} {layout_seed(task)}")
+            write_files(home, home_files(window))
             self._variant.write(home)
         except OSError as error:
             limit = f"env.disk_mb={settings.disk_mb}"
@@ -101,12 +105,12 @@ class LinuxDesktop(Desktop):
     async def labels(self) -> list[Label]:
         return labels_of(await self.widgets())
 
-    async def _widgets_for(self, targets: Sequence[Target], *, covered_too: bool = False) -> list[Widget]:
-        records = await self._sandbox.call("widgets", parts=parts_named(targets)) if targets else []
-        return from_records(records, covered_too=covered_too)
+    async def _records(self, targets: Sequence[Target]) -> list[dict[str, Any]]:
+        """Enough of the accessibility tree to find these targets."""
+        return await self._sandbox.call("widgets", parts=parts_named(targets)) if targets else []
 
     async def expert(self, task: Task) -> Action | None:
-        return self._script.next_action(await self._widgets_for(self._script.targets))
+        return self._script.next_action(from_records(await self._records(self._script.targets)))
 
     def expert_reasoning(self) -> str:
         return self._script.reasoning
@@ -119,30 +123,37 @@ class LinuxDesktop(Desktop):
         limit = max(self._settings.settle_seconds, _START_SECONDS)
         try:
             await sandbox.call("look", limit=limit, last=True)
-            crash_page = [Target(text=text) for text in APPS[variant.app].crash_pages]
-            widgets = await self._widgets_for([*variant.shows, *crash_page], covered_too=True)
-            if any(find(target, widgets) for target in crash_page):
-                raise Fault("crash", f"a page of {APPS[variant.app].title} crashed")
-            if any(path.startswith(".") and path != "." for path in variant.reads):
-                await sandbox.call("quit", limit=limit)
-            await sandbox.stop()  # so that nothing changes HOME while it is read
-            unseen = [target for target in variant.shows if not find(target, widgets)]
-            return await off_loop(partial(self._judge, final_action, unseen), inline=False)
+            records = await self._last_widgets()
+            failure = variant.wrong_ending(final_action) or self._wrong_screen(records)
+            if not failure:
+                await sandbox.call("quit", limit=limit)  # Many settings are written only now.
+                await sandbox.stop()  # Nothing may change HOME while it is read.
+                state = await off_loop(partial(variant.read, sandbox.home), inline=False)
+                failure = await off_loop(partial(variant.failure, state), inline=False)
+                widgets = from_records(records, without=None) if variant.shows else []
+                self.result = Result(state, frozenset((widget.role, widget.name, widget.text) for widget in widgets))
+            self.score_note = "; ".join(filter(None, (failure, self._script.lost)))
+            return float(not failure)
         finally:
             await self.close()
 
-    def _judge(self, final_action: Action | None, unseen: Sequence[Target]) -> float:
-        variant, home = self._variant, self._sandbox.home
-        reward = variant.score(home, final_action, shown=not unseen)
-        if reward or self._script.lost:
-            self.score_note = self._script.lost
-        elif unseen:
-            self.score_note = f"the last screen shows no {unseen[0]}"
-        else:
-            self.score_note = (
-                variant.failure(home) or "it ends with the wrong answer, or the wrong one of DONE and FAIL"
-            )
-        return reward
+    async def _last_widgets(self) -> list[dict[str, Any]]:
+        app = APPS[self._variant.app]
+        crash_pages = [Target(text=text) for text in app.crash_pages]
+        records = await self._records([*chain(*self._variant.shows), *crash_pages])
+        if any(find(target, from_records(records, without=None)) for target in crash_pages):
+            raise Fault("crash", f"a page of {app.title} crashed")
+        return records
+
+    def _wrong_screen(self, records: list[dict[str, Any]]) -> str | None:
+        seen, everything = from_records(records, without="hidden"), from_records(records, without=None)
+        for choices in self._variant.shows:
+            if not any(find(target, seen) for target in choices):
+                if any(find(target, everything) for target in choices):
+                    return f"{choices[0]} is under another window"
+                return f"the last screen shows no {choices[0]}{in_its_place(choices[0], seen)}"
+        opened = next((target for target in self._rivals if find(target, everything)), None)
+        return f"not asked for: {opened} is open too" if opened else None
 
     async def close(self) -> None:
         sandbox, self._running = self._running, None

@@ -53,7 +53,7 @@ class Script:
             return Wait()
         hint = suggest(target.name or "", (widget.name for widget in widgets))
         number = self._count - len(self._steps) + 1
-        self.lost = f"step {number} finds no {target}.{hint} The screen has: {_listing(widgets)}"
+        self.lost = f"the expert's step {number} finds no {target}.{hint} The screen has: {_listing(widgets)}"
         return None
 
 

@@ -1,13 +1,13 @@
 """What a new HOME holds before a task adds its own files."""
 
 import random
-from pathlib import Path
 from string import Template
 
 from waa_rl.actions.types import Size
 from waa_rl.envs.linux.apps import APPS, launch_command
 from waa_rl.envs.linux.host import installed_apps
 from waa_rl.envs.linux.sandbox import HOME
+from waa_rl.envs.state.files import State, Stored, with_folders
 from waa_rl.episode import Box
 
 _FOLDERS = ("Documents", "Downloads")
@@ -69,7 +69,7 @@ def window_box(screen: Size, shift: float, seed: str) -> Box:
     return left, top, left + screen[0] - spare[0], top + screen[1] - spare[1]
 
 
-def write_home(home: Path, window: Box) -> None:
+def home_files(window: Box) -> State:
     left, top, right, bottom = window
     focus = '<action name="Focus"/><action name="Raise"/>'
     place = {"x": left, "y": top, "width": right - left - 2, "height": bottom - top - 25}  # less the frame
@@ -87,8 +87,4 @@ def write_home(home: Path, window: Box) -> None:
         files[f".local/share/applications/{name}.desktop"] = (
             f"[Desktop Entry]\nType=Application\nName={app.title}\nExec={' '.join(launch_command(name))} %F\n"
         )
-    for folder in _FOLDERS:
-        (home / folder).mkdir()
-    for path, text in files.items():
-        (home / path).parent.mkdir(parents=True, exist_ok=True)
-        (home / path).write_text(text)
+    return with_folders(dict.fromkeys(_FOLDERS) | {path: Stored(text.encode()) for path, text in files.items()})

@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,16 @@ def isolation() -> list[str]:
     return options
 
 
-def _command(size: Size, disk_mb: int) -> list[str]:
+@dataclass(frozen=True)
+class Limits:
+    """As the `env` settings of these names."""
+
+    disk_mb: int
+    memory_mb: int
+    max_processes: int
+
+
+def _command(size: Size, limits: Limits) -> list[str]:
     inside, options = Path(__file__).with_name("inside"), isolation()
     for path in _FROM_HOST:
         options += ["--ro-bind-try", path, path]
@@ -73,20 +83,20 @@ def _command(size: Size, disk_mb: int) -> list[str]:
     for name in _IDENTITY:
         options += ["--ro-bind", str(inside / "etc" / name), f"/etc/{name}"]
     for path in HOME, "/tmp", "/dev/shm":
-        options += ["--size", str(disk_mb << 20), "--tmpfs", path]
+        options += ["--size", str(limits.disk_mb << 20), "--tmpfs", path]
     options += ["--size", str(4 * size[0] * size[1] + 2**21), "--tmpfs", "/run"]  # the framebuffer, and sockets
     options += ["--perms", "0700", "--dir", "/run/user", "--dir", "/run/crashed", "--dir", "/tmp/.X11-unix"]
     xfconf = "org.xfce.Xfconf.service"
     options += ["--ro-bind-try", f"/usr/share/dbus-1/services/{xfconf}", f"/run/services/{xfconf}"]
     options += ["--ro-bind", str(inside), INSIDE, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/opt"]
-    return [*options, PYTHON, "-sBm", "inside.server", *map(str, size)]
+    return [*options, PYTHON, "-sBm", "inside.server", *map(str, (*size, limits.memory_mb, limits.max_processes))]
 
 
 class Sandbox:
     """If it fails, it is stopped and the method raises Fault. Whatever happens, `close` must be called."""
 
-    def __init__(self, size: Size, disk_mb: int, timeout: float) -> None:
-        self._size, self._disk_mb, self._timeout = size, disk_mb, timeout
+    def __init__(self, size: Size, limits: Limits, timeout: float) -> None:
+        self._size, self._limits, self._timeout = size, limits, timeout
         self._channel, self._their_end = socket.socketpair()
         self._channel.setblocking(False)
         self._process: asyncio.subprocess.Process | None = None
@@ -102,7 +112,7 @@ class Sandbox:
         with self._their_end:
             self._process = await asyncio.create_subprocess_exec(
                 shutil.which("bwrap") or "bwrap",
-                *_command(self._size, self._disk_mb),
+                *_command(self._size, self._limits),
                 stdin=self._their_end.fileno(),
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.PIPE,
@@ -120,7 +130,7 @@ class Sandbox:
         reply = json.loads(await self._receive())
         if "error" in reply:
             await self.stop()
-            raise Fault("crash", reply["error"])
+            raise Fault(reply["fault"], reply["error"])
         return reply["result"]
 
     def screenshot(self) -> Image.Image:

@@ -3,17 +3,22 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from waa_rl.actions.types import Point
 from waa_rl.envs.templates import Target
 from waa_rl.episode import Box
+from waa_rl.errors import brief
 
 _CAPTIONS = ("label", "static", "frame", "dialog", "panel", "filler", "word")
 """Roles that often bear the name of the widget that is meant."""
 _SAME_ROLE = {"push button": "button"}  # AT-SPI renamed it in 2.54
 _MEMORY_USAGE = re.compile(r" - (High m|M)emory usage - .*")  # Chromium adds it to a tab's name, some time later
+_MOST_ALIKE = 3
 _SMALLEST = 3  # pixels of width and of height
+
+Obstacle = Literal["covered", "hidden"]
+"""A covered widget lies under another window, a menu or a tooltip. A hidden one lies under another window."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,8 @@ class Widget:
         return left + round(at[0] * (right - left - 1)), top + round(at[1] * (bottom - top - 1))
 
 
-def from_records(records: Sequence[Mapping[str, Any]], *, covered_too: bool = False) -> list[Widget]:
-    """Those of the sandbox's list that are on the screen, and not under another window, a menu or a tooltip."""
+def from_records(records: Sequence[Mapping[str, Any]], without: Obstacle | None = "covered") -> list[Widget]:
+    """Those of the sandbox's list that are on the screen, and that the obstacle does not apply to."""
     widgets: list[Widget] = []
     for record in records:
         parent = None if record["parent"] is None else widgets[record["parent"]]
@@ -44,7 +49,7 @@ def from_records(records: Sequence[Mapping[str, Any]], *, covered_too: bool = Fa
         widget
         for widget, record in zip(widgets, records, strict=True)
         if min(widget.box[2] - widget.box[0], widget.box[3] - widget.box[1]) >= _SMALLEST
-        and (covered_too or not record["covered"])
+        and not (without and record[without])
     ]
 
 
@@ -83,4 +88,19 @@ def _all(target: Target, widgets: Sequence[Widget]) -> list[Widget]:
 def find(target: Target, widgets: Sequence[Widget]) -> Widget | None:
     """Among several matches, an open menu's item comes first and a caption last."""
     found = _all(target, widgets)
-    return min(found, key=lambda widget: (widget.role in _CAPTIONS, "menu item" not in widget.role), default=None)
+    best = min(found, key=lambda widget: (widget.role in _CAPTIONS, "menu item" not in widget.role), default=None)
+    return _neighbour(best, widgets) if best and target.neighbour else best
+
+
+def _neighbour(widget: Widget, widgets: Sequence[Widget]) -> Widget | None:
+    """The next named widget of its kind in the same holder, or the one before the last."""
+    alike = [one for one in widgets if one.parent is widget.parent and one.role == widget.role and one.name]
+    place = next((place for place, one in enumerate(alike) if one is widget), len(alike))
+    return next(iter(alike[place + 1 :] + alike[:place][::-1]), None)
+
+
+def in_its_place(target: Target, widgets: Sequence[Widget]) -> str:
+    """A clause that says what the widgets of a missing target's role show. Empty if they are none or many."""
+    alike = _all(Target(role=target.role), widgets) if target.role else []
+    shown = [widget.name if target.text is None else widget.text for widget in alike]
+    return f", but {' and '.join(map(brief, shown))}" if 0 < len(shown) <= _MOST_ALIKE else ""

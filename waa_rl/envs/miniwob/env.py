@@ -24,6 +24,7 @@ def _task(name: str, seed: int) -> Task:
 @dataclass(frozen=True, kw_only=True)
 class MiniWobEnv(MiniWobSettings):
     requirements: ClassVar[tuple[str, ...]] = (REQUIREMENT,)
+    shows_its_variant: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self.local_tasks()

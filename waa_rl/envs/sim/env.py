@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Le
@@ -95,8 +96,20 @@ def sim_task(family: str, layout_number: int) -> Task:
     return Task(family, drawn.instruction, "sim", layout_number, infeasible=drawn.goal is None)
 
 
+@cache
+def _expert_turns(family: str) -> int:
+    """On its first layout. A last DONE does not count, as an episode that runs out of turns is scored."""
+    screen, turns = Screen(problem(family, 0), (layout.SIDE, layout.SIDE)), 0
+    for action in screen.expert():
+        if not isinstance(action, a.Done | a.Fail):
+            screen.apply(action)
+        turns += not isinstance(action, a.Done)
+    return turns
+
+
 @dataclass(frozen=True, kw_only=True)
 class SimEnv(AddressedEnv):
+    shows_its_variant: ClassVar[bool] = True
     instant: ClassVar[bool] = True
     has_labels: ClassVar[bool] = True
     instruction_tokens: ClassVar[int] = 48
@@ -134,6 +147,9 @@ class SimEnv(AddressedEnv):
 
     def has_expert(self, task: Task) -> bool:
         return True
+
+    def expert_turns(self, task: Task) -> int | None:
+        return _expert_turns(task.id.partition("-")[0])
 
     def screen(self) -> a.Size:
         return self.width, self.height

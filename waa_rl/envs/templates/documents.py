@@ -9,16 +9,20 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from waa_rl.envs.templates.checks import MAX_FILE_BYTES, NUMBER, column_name
+from waa_rl.envs.state import documents, workbooks
+from waa_rl.envs.state.bounded import MAX_FILE_BYTES, Parts
+from waa_rl.envs.state.files import File, State, Stored, parents_of, suffix_of
+from waa_rl.envs.state.values import NUMBER
+from waa_rl.envs.templates.checks import EMPHASES
 from waa_rl.envs.templates.source import Node
-from waa_rl.errors import brief
+from waa_rl.errors import UserError, brief
 
 ALIGNMENTS = ("left", "center", "right", "justify")
-EMPHASES = ("bold", "italic", "underline")
 
+_EMPTY_WORKBOOK_BYTES, _EMPTY_DOCUMENT_BYTES = 5000, 37_000
 _STYLES = ("Normal", "Title", "Subtitle", "Quote", "List Bullet", "List Number", *(f"Heading {n}" for n in (1, 2, 3)))
 _ESCAPES: dict[str, Callable[[str], str]] = {
     **dict.fromkeys((".html", ".htm", ".xml", ".svg", ".xcu"), html.escape),
@@ -29,25 +33,58 @@ Cells = dict[str, dict[str, Any]]
 """By address: a `value`, a `formula` without its equals sign, and emphases."""
 
 
-def suffix_of(path: str) -> str:
-    return PurePosixPath(path).suffix.lower()
+class Described(File):
+    """A file whose bytes are made when they are first needed, as most variants are drawn only to be validated.
+
+    Its `repr` tells it from any file with other content.
+    """
+
+    def size(self) -> int:
+        """About how many bytes it will have."""
+        return len(repr(self))
 
 
-class File:
-    """Its bytes are made when they are first needed, as most variants are drawn only to be validated."""
-
-    data: bytes
+def size_of(files: State) -> int:
+    return sum(file.size() if isinstance(file, Described) else len(file.data) for file in files.values() if file)
 
 
 @dataclass
-class Plain(File):
-    data: bytes
+class Copied(Described):
+    source: Path
+
+    @property
+    def data(self) -> bytes:  # type: ignore[override]
+        try:
+            return self.source.read_bytes()
+        except OSError as error:
+            raise UserError(f"Cannot read {self.source}: {error.strerror}.") from None
+
+    def size(self) -> int:
+        return self.source.stat().st_size
+
+    def __repr__(self) -> str:
+        return repr(Stored(self.data))
 
 
 @dataclass
-class Table(File):
+class Table(Described):
     sheets: dict[str, Cells]
     as_csv: list[list[str]] | None = None
+
+    def size(self) -> int:
+        return _EMPTY_WORKBOOK_BYTES + sum(len(c.get("value", "")) for s in self.sheets.values() for c in s.values())
+
+    def outline(self, path: str) -> Parts:
+        parts = {workbooks.SHEETS: "/".join(self.sheets)}
+        for sheet, cells in self.sheets.items():
+            for address, cell in cells.items():
+                key = workbooks.key_of(sheet, address)
+                if cell.get("value") or "formula" in cell:
+                    parts[key] = cell.get("value", "")
+                if "formula" in cell:
+                    parts[f"{key}/formula"] = workbooks.plain_formula(cell["formula"])
+                parts |= {f"{key}/{emphasis}": "true" for emphasis in EMPHASES if cell.get(emphasis)}
+        return parts
 
     @cached_property
     def data(self) -> bytes:  # type: ignore[override]
@@ -75,8 +112,24 @@ class Table(File):
 
 
 @dataclass
-class Document(File):
+class Document(Described):
     paragraphs: list[dict[str, Any]]
+
+    def size(self) -> int:
+        return _EMPTY_DOCUMENT_BYTES + sum(len(paragraph["text"]) for paragraph in self.paragraphs)
+
+    def outline(self, path: str) -> Parts:
+        def aspects(given: dict[str, Any]) -> Parts:
+            found = {documents.TEXT: given["text"].strip()} | {name: "true" for name in EMPHASES if given.get(name)}
+            if given.get("style", "Normal") != "Normal":
+                found["style"] = documents.style_name(given["style"])
+            if given.get("align", "left") != "left":
+                found["align"] = given["align"]
+            if "size" in given:
+                found["size"] = f"{given['size']:g}"
+            return found
+
+        return documents.as_parts([aspects(given) for given in self.paragraphs])
 
     @cached_property
     def data(self) -> bytes:  # type: ignore[override]
@@ -98,8 +151,11 @@ class Document(File):
 
 
 @dataclass
-class Archive(File):
-    files: dict[str, File | None]
+class Archive(Described):
+    files: State
+
+    def size(self) -> int:
+        return size_of(self.files)
 
     @cached_property
     def data(self) -> bytes:  # type: ignore[override]
@@ -115,23 +171,24 @@ def names_folder(key: Node) -> bool:
     return key.written.endswith(("/", "\\"))
 
 
-def read_files(node: Node | None, *, windows: bool) -> dict[str, File | None]:
-    """By path, where None is a folder."""
-    files: dict[str, File | None] = {}
-    given: set[PurePosixPath] = set()
-    kinds: dict[PurePosixPath, bool] = {}
+def read_files(node: Node | None, *, windows: bool) -> State:
+    files: State = {}
+    given: set[str] = set()
+    folders: set[str] = set()
     for key, value in node.pairs() if node and node.value else ():
-        path = key.path(windows=windows)
-        if names_folder(key) and value.value:
+        path, is_folder = key.path(windows=windows), names_folder(key)
+        if is_folder and value.value:
             raise key.error("a folder has no content. Give each file in it a line, with its whole path.")
-        folded = PurePosixPath(path.casefold() if windows else path)
-        is_file = dict.fromkeys(folded.parents, False) | {folded: not names_folder(key)}
-        if folded in given or any(kinds.setdefault(place, kind) != kind for place, kind in is_file.items()):
-            raise key.error(f"{brief(path)} clashes with a path above. A folder's path ends in a slash.")
-        given.add(folded)
         if path == ".":
             raise key.error("the episode's folder is always there. Name a file or folder in it.")
-        files[path] = None if names_folder(key) else _file(path, value, windows)
+        folded = path.casefold() if windows else path
+        parents = parents_of(folded)
+        is_in_a_file = any(parent in given and parent not in folders for parent in parents)
+        if folded in given or is_in_a_file or (folded in folders and not is_folder):
+            raise key.error(f"{brief(path)} clashes with a path above. A folder's path ends in a slash.")
+        given.add(folded)
+        folders.update([*parents, folded] if is_folder else parents)
+        files[path] = None if is_folder else _file(path, value, windows)
     return files
 
 
@@ -156,7 +213,7 @@ def _file(path: str, node: Node, windows: bool) -> File:
     if suffix in (".xls", ".ods", ".doc", ".odt", ".pptx", ".odp"):
         raise node.error(f"a {suffix} file cannot be made from text. Use .xlsx or .docx, or {{copy: a file of yours}}.")
     lines = [item.text(_ESCAPES.get(suffix, str)) for item in node.items()]
-    return Plain("".join(line + "\n" * node.is_list for line in lines).encode())
+    return Stored("".join(line + "\n" * node.is_list for line in lines).encode())
 
 
 def _copy(node: Node) -> File:
@@ -165,10 +222,7 @@ def _copy(node: Node) -> File:
         raise node.error(f"there is no file {brief(name)} in the template's folder, {folder}. Put it there.")
     if source.stat().st_size > MAX_FILE_BYTES:
         raise node.error(f"{brief(name)} is larger than {MAX_FILE_BYTES:,} bytes.")
-    try:
-        return Plain(source.read_bytes())
-    except OSError as error:
-        raise node.error(f"cannot read {source}: {error.strerror}.") from None
+    return Copied(source)
 
 
 def _sheet_name(node: Node) -> str:
@@ -210,7 +264,7 @@ def read_cells(node: Node, *, formulas: bool = True) -> Cells:
     if node.value and not node.is_list:
         raise node.error("a sheet is a list of rows, each written as - [Item, Price].")
     return {
-        f"{column_name(x)}{y}": read_cell(cell, formulas=formulas)
+        f"{workbooks.column_name(x)}{y}": read_cell(cell, formulas=formulas)
         for y, row in enumerate(node.items(), 1)
         for x, cell in enumerate(row.items()[:16_384])
         if cell.value

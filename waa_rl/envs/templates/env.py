@@ -1,16 +1,20 @@
-"""The base of an env whose tasks are all templates."""
+"""The bases of an env whose tasks are all templates, and of its desktops."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from waa_rl.envs.base import Env, TaskSet
+from waa_rl.envs.base import Desktop, Env, TaskSet
 from waa_rl.envs.templates.library import SHIPPED, Library
-from waa_rl.envs.templates.template import Platform
-from waa_rl.envs.templates.variant import Variant
+from waa_rl.envs.templates.variant import Platform, Result, Variant
 from waa_rl.episode import Task
 from waa_rl.settings import Operational
+
+
+class TemplateDesktop(Desktop):
+    result: Result | None = None
+    """Set by `score` for a paid episode. With it, the audit can tell a harmless attempt from a wrong one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +29,16 @@ class TemplateEnv(Env):
     @cached_property
     def library(self) -> Library:
         """Read once, so that editing a file does not change a run that has begun."""
-        return Library(self.templates, self.shipped, Platform(tuple(self.apps), self.home))
+        return Library(self.templates, self.shipped, self.platform())
+
+    def platform(self) -> Platform:
+        return Platform(tuple(self.apps), self.home)
 
     def local_tasks(self) -> TaskSet:
+        return self._chosen
+
+    @cached_property
+    def _chosen(self) -> TaskSet:
         return self.library.select(self.task_ids, self.eval_task_ids)
 
     def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:
@@ -40,4 +51,7 @@ class TemplateEnv(Env):
         return self.library.variant_of(task)
 
     def has_expert(self, task: Task) -> bool:
-        return bool(self.variant_of(task).expert)
+        return self.expert_turns(task) is not None
+
+    def expert_turns(self, task: Task) -> int | None:
+        return self.library.expert_turns(task)

@@ -1,54 +1,61 @@
-"""A template's `check`, as the plain data that `checks` judges by."""
+"""A template's `check` and `allow`, as the plain data that an episode is judged by."""
 
+import glob
 import re
-from pathlib import PurePosixPath
-from typing import Any
 
-from waa_rl.envs.templates.documents import (
-    EMPHASES,
-    File,
-    Table,
-    names_folder,
-    read_cell,
-    read_cells,
-    read_paragraph,
-    suffix_of,
-)
+from waa_rl.envs.state import documents
+from waa_rl.envs.state.files import State, suffix_of
+from waa_rl.envs.templates.checks import EMPHASES, Expectation
+from waa_rl.envs.templates.documents import names_folder, read_cell, read_cells, read_paragraph
 from waa_rl.envs.templates.source import Node
 from waa_rl.errors import brief
-
-Expectation = dict[str, Any]
 
 _KEYS = {
     **dict.fromkeys(("same_as", "text", "contains", "lacks", "holds", "settings"), ()),
     **dict.fromkeys(("cells", "rows"), (".xlsx", ".csv")),
     "sheets": (".xlsx",),
     "paragraphs": (".docx",),
+    **dict.fromkeys(("exact_text", "encoding", "line_ends"), ()),
 }
 """Each with the only kinds of file that it can read, if it is particular."""
+_CHOICES = {"encoding": ("utf-8", "utf-8-bom", "utf-16"), "line_ends": ("lf", "crlf", "cr")}
 _ADDRESS = re.compile(r"(?:(.+)!)?([A-Za-z]{1,3}[1-9][0-9]{0,6})")
 
 
-def read_check(node: Node | None, files: dict[str, File | None], *, windows: bool) -> dict[str, Expectation]:
-    """`like` names the set-up file whose content is expected."""
+def read_check(node: Node | None, files: State, *, windows: bool) -> dict[str, Expectation]:
+    """By path. In an expectation, `like` names the set-up file whose content is expected."""
     named: dict[str, Expectation] = {}
     for key, value in node.pairs() if node else ():
         if (path := key.path(windows=windows)) in named:
             raise key.error(f"{brief(path)} is checked twice. Put all that must hold of it in one place.")
         named[path] = _expectation(key, path, value, files, windows)
-
-    def may_change(place: PurePosixPath) -> bool:
-        unlisted = place.name not in named.get(str(place.parent), {}).get("holds", [place.name])
-        hidden = place.name.startswith(".")  # applications rewrite their own files
-        return hidden or unlisted or "absent" in named.get(str(place), {})
-
-    for path, file in files.items():
-        if path not in named and not any(map(may_change, [PurePosixPath(path), *PurePosixPath(path).parents[:-1]])):
-            named[path] = {"folder": False, "like": path} if file else {"folder": True}
     return named
 
 
-def _expectation(key: Node, path: str, node: Node, files: dict[str, File | None], windows: bool) -> Expectation:
+def read_allow(node: Node | None) -> tuple[tuple[str, str], ...]:
+    """Patterns for a path and a key. A single text may be either, and a mapping gives the keys of one file."""
+    allowed = []
+    for item in node.items() if node else ():
+        if item.is_text:
+            pattern = _pattern(item)
+            allowed += [("*" if pattern == "." else pattern, ""), ("*", pattern)]
+            continue
+        for path, keys in item.pairs():
+            allowed += [(_pattern(path), _pattern(key)) for key in keys.items()]
+    return tuple(allowed)
+
+
+def _pattern(node: Node) -> str:
+    """Only the template's own * and ? are wildcards. Some keys hold square brackets, and a parameter stays text."""
+    node.filled()
+    written = Node(node.written.replace("[", "[[]"), node.file, node.line, {**node.params, "home": "."})
+    text = written.text(glob.escape).replace("\\", "/")
+    if re.match(r"[A-Za-z]:/|%\w+%/|/home/", text) or ".." in text.split("/"):
+        raise node.error(f"{brief(text)} leaves the episode's folder. Write a path inside it, as Documents/a.txt.")
+    return "/".join(part for part in text.split("/") if part not in ("", ".")) or "."
+
+
+def _expectation(key: Node, path: str, node: Node, files: State, windows: bool) -> Expectation:
     def set_up(name: str, where: Node) -> Expectation:
         if not files.get(name):
             raise where.error(f"`files` sets up no file {brief(name)} to compare with.")
@@ -70,24 +77,27 @@ def _expectation(key: Node, path: str, node: Node, files: dict[str, File | None]
             raise value.error(f"`{name}` reads only {' and '.join(_KEYS[name])} files.")
         if name in ("text", "contains", "lacks") and suffix in (".ods", ".odt", ".xls", ".doc"):
             raise value.error(f"`{name}` cannot read a {suffix} file. Use .xlsx or .docx.")
-        if not value.value and name not in ("text", "holds"):
+        if name in ("exact_text", *_CHOICES) and suffix in (".xlsx", ".docx", ".zip", ".ods", ".odt", ".xls", ".doc"):
+            raise value.error(f"`{name}` reads only text files.")
+        if not value.value and name not in ("text", "exact_text", "holds"):
             raise value.error(f"`{name}` has no value.")
         if name == "same_as":
             wanted |= set_up(value.path(windows=windows), value)
-        elif name == "text":
+        elif name in _CHOICES:
+            wanted[name] = value.choice(name.replace("_", " "), _CHOICES[name])
+        elif name in ("text", "exact_text"):
             wanted[name] = "\n".join(line.text() for line in value.items())
         elif name == "holds":
             wanted[name] = sorted({_entry(item, windows) for item in value.items() if item.value})
         elif name == "settings":
             wanted[name] = _settings(value, "")
-            wanted["optional"] = len(fields) == 1 and all(None in accepted for accepted in wanted[name].values())
         elif name == "paragraphs":
             wanted[name] = _paragraphs(value)
         elif name not in ("cells", "rows"):
             wanted[name] = [item.filled() for item in value.items()]
     if fields.keys() & {"cells", "rows"}:
-        wanted["cells"] = _cells(fields, files.get(path), formulas=suffix == ".xlsx")
-        wanted["no_other_cells"] = "rows" in fields
+        wanted["cells"] = _cells(fields, formulas=suffix == ".xlsx")
+        wanted["rows"] = "rows" in fields
     return wanted
 
 
@@ -108,46 +118,46 @@ def _settings(node: Node, prefix: str) -> dict[str, list[str | None]]:
     return found
 
 
-def _cells(fields: dict[str, Node], set_up: File | None, *, formulas: bool) -> list[tuple[str, str, Expectation]]:
-    """Sheet, address and what must hold there. The first sheet is "", so that a task may rename it."""
+def _cells(fields: dict[str, Node], *, formulas: bool) -> list[tuple[str, str, Expectation]]:
+    """Sheet, address and what must hold there. An empty name stands for the first sheet."""
     cells: dict[tuple[str, str], Expectation] = {}
-    before = set_up.sheets if isinstance(set_up, Table) else {}
-    first = fields["sheets"].items()[0].text() if "sheets" in fields else next(iter(before), "")
     if "rows" in fields:
-        cells = {("", at): dict(cell) for at, cell in read_cells(fields["rows"], formulas=formulas).items()}
-    elif "sheets" not in fields or len(fields["sheets"].items()) >= len(before):
-        names = [item.text() for item in fields["sheets"].items()] if "sheets" in fields else list(before)
-        for place, (name, sheet) in enumerate(before.items()):
-            now = name if name in names else names[place]
-            kept = {at: {k: v for k, v in c.items() if k != "value" or "formula" not in c} for at, c in sheet.items()}
-            cells |= {("" if now == first else now, at): cell for at, cell in kept.items()}
-    named = list(cells.values()) if "rows" in fields else []
+        rows = read_cells(fields["rows"], formulas=formulas)
+        # The rows describe the whole sheet, so an emphasis that one cell names must be absent from the others.
+        plain = {emphasis: False for cell in rows.values() for emphasis in EMPHASES if cell.get(emphasis)}
+        cells = {("", address): plain | cell for address, cell in rows.items()}
     for key, value in fields["cells"].pairs() if "cells" in fields else ():
         if not (address := _ADDRESS.fullmatch(key.text())):
             raise key.error(f"{brief(key.text())} is no cell. Write one address, as B5 or Sheet2!B5.")
-        sheet_name = (address[1] or "").strip("'")
-        spot = "" if sheet_name == first else sheet_name, address[2].upper()
+        spot = (address[1] or "").strip("'"), address[2].upper()
         asked = read_cell(value, formulas=formulas)
         replaced = ("value", "formula") if asked.keys() & {"value", "formula"} else ()
         cells[spot] = {name: was for name, was in cells.get(spot, {}).items() if name not in replaced} | asked
-        named.append(asked)
-    looks = {look for cell in named for look in EMPHASES if cell.get(look)}  # or formatting everything would pay
-    return [(sheet_name, at, dict.fromkeys(sorted(looks), False) | cell) for (sheet_name, at), cell in cells.items()]
+    return [(sheet, address, cell) for (sheet, address), cell in cells.items()]
 
 
-def _paragraphs(node: Node) -> list[Expectation]:
-    """A format that one paragraph names must be absent from the others, or formatting everything would pay."""
+def _paragraphs(node: Node) -> list[dict[str, list[str | None]]]:
+    """For each aspect of each paragraph, the values that are accepted. None is that of the paragraph's style."""
     listed = [read_paragraph(item) for item in node.items()]
-    for paragraph in listed:
-        paragraph["text"] = paragraph["text"].strip()
-        if "style" in paragraph:
-            paragraph["style"] = paragraph["style"].replace(" ", "").lower()
-        for name in paragraph.keys() & EMPHASES:
-            if isinstance(paragraph[name], bool):
-                paragraph[name] = paragraph["text"] * paragraph[name]
-    while listed and not listed[-1]["text"]:
+    while listed and not listed[-1]["text"].strip():
         listed.pop()
-    plain = {name: "" for paragraph in listed for name in EMPHASES if name in paragraph}
-    usual = {("align", "left"), ("style", "normal")}
-    marks = sorted({(name, p[name]) for p in listed for name in ("align", "style", "size") if name in p} - usual)
-    return [{"is": plain | p, "is_not": [m for m in marks if m[0] not in p and p["text"]]} for p in listed]
+    # The list describes the whole document, so an emphasis that one paragraph names must be absent from the others.
+    plain = {name: False for paragraph in listed for name in EMPHASES if name in paragraph}
+    return [_paragraph(plain | paragraph) for paragraph in listed]
+
+
+def _paragraph(given: Expectation) -> dict[str, list[str | None]]:
+    text = given["text"].strip()
+    accepted: dict[str, list[str | None]] = {documents.TEXT: [text]}
+    for name, value in given.items() if text else ():
+        if name in EMPHASES:
+            words = text if value is True else value
+            accepted[name] = [documents.marked("true", words, text)] if words else [None, "false"]
+        elif name == "style":
+            style = documents.style_name(value)
+            accepted[name] = [None if style == "normal" else style]
+        elif name == "align":
+            accepted[name] = [None, value] if value == "left" else [value]
+        elif name == "size":
+            accepted[name] = [f"{value:g}"]
+    return accepted

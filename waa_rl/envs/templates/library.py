@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from waa_rl.envs.base import TaskSet
 from waa_rl.envs.selection import select
-from waa_rl.envs.templates.template import FIRST_TRAINING_SEED, Platform, Template
-from waa_rl.envs.templates.variant import Variant
+from waa_rl.envs.templates.steps import Step
+from waa_rl.envs.templates.template import FIRST_TRAINING_SEED, Template
+from waa_rl.envs.templates.variant import Platform, Variant
 from waa_rl.episode import Task
-from waa_rl.errors import UserError
+from waa_rl.errors import UserError, named
 from waa_rl.files import visible_files
 from waa_rl.limits import MAX_TEMPLATES
 
@@ -25,7 +27,7 @@ _MOST_MISTAKES = 10
 
 @dataclass(frozen=True)
 class Trial:
-    """One thing that the audit tries on a variant."""
+    """An attempt that the template itself describes."""
 
     by: Literal["nothing", "expert", "solution"]
     near_miss: int | None = None
@@ -42,6 +44,20 @@ class Trial:
         return replace(task, spec={**task.spec, "near_miss": self.near_miss, "solved": self.by == "solution"})
 
 
+def with_expert(task: Task, steps: Sequence[Step]) -> Task:
+    """The same variant, whose expert takes these steps."""
+    return replace(task, spec={**task.spec, "expert": tuple(steps)})
+
+
+def laid_out_as(task: Task, other: Task) -> Task:
+    """The same variant, with its window where the `other` has it."""
+    return replace(task, spec={**task.spec, "layout": other.seed})
+
+
+def layout_seed(task: Task) -> int:
+    return int(task.spec.get("layout", task.seed))
+
+
 class Library:
     def __init__(self, setting: str, shipped: Path, platform: Platform) -> None:
         self._platform = platform
@@ -53,17 +69,17 @@ class Library:
         self.warnings = [
             f"{path} is not read, as a template's name ends in .yaml or .yml."
             for path in found
-            if path not in paths and {suffix.lower() for suffix in path.suffixes} & set(_SUFFIXES)
+            if path.suffix.lower() not in _SUFFIXES and {suffix.lower() for suffix in path.suffixes} & set(_SUFFIXES)
         ]
         if not 0 < len(paths) <= MAX_TEMPLATES:
             problem = f"env.templates={setting} holds {len(paths)} templates (*.yaml), and needs 1 to {MAX_TEMPLATES}."
             raise UserError("\n".join([problem, *self.warnings]))
         self.templates: dict[str, Template] = {}
-        named: dict[str, Path] = {}
+        by_name: dict[str, Path] = {}
         mistakes: list[str] = []
         for path in paths:
             try:
-                if (other := named.setdefault(path.stem.casefold(), path)) != path:
+                if (other := by_name.setdefault(path.stem.casefold(), path)) != path:
                     raise UserError(f"{other} and {path} would both be the task {path.stem}. Rename one.")
                 self.templates[path.stem] = Template(path, platform)
             except UserError as error:
@@ -75,14 +91,9 @@ class Library:
 
     def tasks(self) -> list[Task]:
         """The first training variant of each template."""
-        return [
-            self.variant(
-                Task(name, "", template.app, spec={"waa_rl_template": template.fingerprint}), 0, held_out=False
-            )
-            for name, template in self.templates.items()
-        ]
+        return [template.first_training_task for template in self.templates.values()]
 
-    @property
+    @cached_property
     def files(self) -> set[Path]:
         """All that it reads."""
         return {path for template in self.templates.values() for path in (template.path, *template.copied_files)}
@@ -91,13 +102,17 @@ class Library:
         return task.id in self.templates
 
     def variant(self, task: Task, number: int, *, held_out: bool) -> Task:
-        seed = number % FIRST_TRAINING_SEED if held_out else FIRST_TRAINING_SEED + number
-        variant = self.templates[task.id].variant(seed)
-        return replace(task, instruction=variant.instruction, seed=seed, infeasible=variant.infeasible)
+        return self.templates[task.id].task(number % FIRST_TRAINING_SEED if held_out else FIRST_TRAINING_SEED + number)
 
     def variant_of(self, task: Task, home: str | None = None) -> Variant:
-        variant = self.templates[task.id].variant(task.seed, near_miss=task.spec.get("near_miss"), home=home)
+        template = self.templates[task.id]
+        variant = template.variant(task.seed, near_miss=task.spec.get("near_miss"), home=home)
+        variant = replace(variant, rivals=template.rivals(variant), expert=task.spec.get("expert", variant.expert))
         return variant.solved() if task.spec.get("solved") else variant
+
+    def expert_turns(self, task: Task) -> int | None:
+        """None if it has no expert that this env can play."""
+        return None if self._platform.windows else self.templates[task.id].expert_turns
 
     def select(
         self,
@@ -115,16 +130,19 @@ class Library:
         chosen = select([*self.tasks(), *others], train_ids, eval_ids, objection)
         train = [task for task in chosen.train if train_ids or self.owns(task)]
         own = [] if chosen.held_out else [task for task in train if self.owns(task)]
-        fixed = [task.id for task in own if not self.templates[task.id].has_held_out_variants]
-        warnings = [f"Not evaluated, as they draw no parameter that could be held out: {', '.join(fixed)}"] * bool(
-            fixed
-        )
+        fixed = {task.id for task in own if not self.templates[task.id].has_held_out_variants}
+        warnings = self.warnings + chosen.warnings
+        if fixed:
+            warnings.append(
+                f"Not evaluated, as no variant could be held out: {named(fixed)}. "
+                "Draw a parameter that shows in the instruction or the files."
+            )
         judged = chosen.held_out or [task for task in own if task.id not in fixed]
         held_out = [self.variant(task, 0, held_out=True) if self.owns(task) else task for task in judged]
-        return TaskSet(train, held_out, self.warnings + chosen.warnings + warnings)
+        return TaskSet(train, held_out, warnings)
 
     def trials(self, name: str) -> list[Trial]:
-        """What the audit tries. Each is played by its expert if the env can, and otherwise set up as solved."""
+        """Each is played by its expert if the env can, and otherwise set up as solved."""
         template, trials = self.templates[name], [Trial("nothing")]
         for near_miss, line in [(None, None), *enumerate(template.near_misses)]:
             variant = template.variant(0, near_miss=near_miss)
@@ -140,16 +158,15 @@ class Library:
         return [(task, self._facts(task, max_steps)) for task in self.tasks()]
 
     def _facts(self, task: Task, max_steps: int) -> dict[str, Any]:
-        trials, issues = self.trials(task.id), []
-        steps = len(self.variant_of(task).expert) if Trial("expert") in trials else 0
-        if steps - 1 > max_steps:  # running out of steps is scored, so the last one is not needed
-            issues.append(f"its expert takes {steps - 1} steps, and env.max_steps is {max_steps}")
+        trials, turns, issues = self.trials(task.id), self.expert_turns(task), []
+        if turns and turns > max_steps:
+            issues.append(f"its expert takes {turns} steps, and env.max_steps is {max_steps}")
         if not task.infeasible and not any(trial.should_pay for trial in trials):
             ways = "`solution`" if self._platform.windows else "`expert` or `solution`"
             issues.append(f"it has no {ways}, so nothing shows that it can pay")
-        for trial in (trial for trial in trials if trial.by == "solution"):  # these need no desktop
-            failure = self.variant_of(trial.of(task)).failure_at_start()
+        for trial in (trial for trial in trials if trial.by == "solution"):  # These need no desktop.
+            solved = self.variant_of(trial.of(task))
+            failure = solved.failure(self._platform.files | solved.files)
             if trial.should_pay == bool(failure):
                 issues.append(f"its {trial} fails the check: {failure}" if failure else f"its {trial} passes the check")
-        path = str(self.templates[task.id].path)
-        return {"template": path, "expert": steps > 0, "trials": list(map(asdict, trials)), "issues": issues}
+        return {"template": str(self.templates[task.id].path), "expert": turns is not None, "issues": issues}

@@ -4,7 +4,7 @@ import ast
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -12,14 +12,15 @@ from typing import Any
 
 from simpleeval import InvalidExpression, SimpleEval
 
-from waa_rl.envs.templates.checks import NUMBER
+from waa_rl.envs.state.values import NUMBER
 from waa_rl.envs.templates.source import NAME, Node
 from waa_rl.envs.templates.words import KINDS
 from waa_rl.errors import brief, suggest
-from waa_rl.limits import MAX_PARAMS
+from waa_rl.limits import MAX_PARAMS, MAX_VARIANT_TEXT
 
 _HELD_OUT_ONE_IN = 4
 _LONGEST_LISTED = 1000  # a longer range is split by a hash of each number, and is never written out
+_MOST_TRIED = 100  # of the values in one list, when a template is read
 _RANGE = re.compile(r"(-?\d{1,12}) *\.\. *(-?\d{1,12})")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (min, max, abs)},
@@ -43,6 +44,39 @@ def _rank(value: str) -> int:
     return hashed(value)
 
 
+@lru_cache(256)
+def _numbers(first: int, last: int) -> tuple[Row, ...] | range:
+    numbers = range(first, last + 1)
+    return numbers if len(numbers) > _LONGEST_LISTED else tuple((str(number),) for number in numbers)
+
+
+_KIND_ROWS = {kind: tuple((value,) for value in values) for kind, values in KINDS.items()}
+
+
+class _TooFew(Exception):
+    """Its arguments are the place of the pool that has too few values, and the least that it needs."""
+
+
+@lru_cache(256)
+def _sides(pools: tuple[tuple[Row, ...], ...]) -> dict[str, bool]:
+    """Whether each value is held out. It has one side in the whole template.
+
+    `pools` has the rows of each drawn parameter. Short lists choose first, as they have least room.
+    """
+    held_out: dict[str, bool] = {}
+    values = [frozenset(row[0] for row in rows) for rows in pools]
+    users = Counter(values)
+    for own in sorted(users, key=len):
+        needed = sum(number for other, number in users.items() if other <= own)
+        lacking = max(needed, len(own) // _HELD_OUT_ONE_IN) - sum(held_out.get(value, False) for value in own)
+        for place, value in enumerate(sorted(own - held_out.keys(), key=_rank)):
+            held_out[value] = place < lacking
+        sides = Counter(held_out[value] for value in own)
+        if min(sides[True], sides[False]) < needed:
+            raise _TooFew(values.index(own), max(2 * needed, len(own) + 1))
+    return held_out
+
+
 @dataclass(frozen=True)
 class _Drawn:
     names: tuple[str, ...]
@@ -60,7 +94,6 @@ class Params:
         self._drawn: list[_Drawn] = []
         self._derived: list[tuple[str, Node]] = []
         self._choices: dict[str, tuple[str, list[Node]]] = {}  # by name: the key of its pick, and its alternatives
-        self._held_out: dict[str, bool] = {}
         taken = {"home"}
         for key, value in node.pairs() if node and node.value else ():
             names = tuple(name.strip() for name in key.written.split(","))
@@ -73,10 +106,18 @@ class Params:
             if len(taken) > MAX_PARAMS + 1:
                 raise key.error(f"a template has at most {MAX_PARAMS} parameters.")
             self._add(names, value)
-        self._split()
+        listed = [drawn for drawn in self._drawn if not isinstance(drawn.rows, range)]
+        try:
+            self._held_out = _sides(tuple(drawn.rows for drawn in listed))
+        except _TooFew as error:
+            drawn, least = listed[error.args[0]], error.args[1]
+            raise drawn.node.error(
+                f"`{drawn.names[0]}` has too few values: give it at least {least}. "
+                "Some are held out, and the parameters of one variant all differ."
+            ) from None
 
     @property
-    def holds_out(self) -> bool:
+    def draws(self) -> bool:
         return bool(self._drawn)
 
     def _add(self, names: tuple[str, ...], node: Node) -> None:
@@ -97,33 +138,15 @@ class Params:
             self._derived += [(name, node) for name in names]
             return
         elif ends := _RANGE.fullmatch(node.written):
-            rows = range(int(ends[1]), int(ends[2]) + 1)
-            rows = rows if len(rows) > _LONGEST_LISTED else tuple((str(number),) for number in rows)
+            rows = _numbers(int(ends[1]), int(ends[2]))
         elif (kind := node.written.casefold()) in KINDS:
-            rows = tuple((value,) for value in KINDS[kind])
+            rows = _KIND_ROWS[kind]
         else:
             raise node.error(
                 f"{brief(node.written)} is no kind of parameter.{suggest(kind, KINDS)} Write {', '.join(KINDS)}, "
                 "a range such as 10..99, a list such as [red, green, blue], or = and an expression."
             )
         self._drawn += [_Drawn((name,), rows, node) for name in names]
-
-    def _split(self) -> None:
-        """Each value has one side in the whole template. Short lists choose first, as they have least room."""
-        values = {id(d): frozenset(row[0] for row in d.rows) for d in self._drawn if not isinstance(d.rows, range)}
-        users = Counter(values.values())
-        for drawn in sorted((d for d in self._drawn if id(d) in values), key=lambda d: len(values[id(d)])):
-            own = values[id(drawn)]
-            needed = sum(number for other, number in users.items() if other <= own)
-            lacking = max(needed, len(own) // _HELD_OUT_ONE_IN) - sum(self._held_out.get(v, False) for v in own)
-            for place, value in enumerate(sorted(own - self._held_out.keys(), key=_rank)):
-                self._held_out[value] = place < lacking
-            sides = Counter(self._held_out[value] for value in own)
-            if min(sides[True], sides[False]) < needed:
-                raise drawn.node.error(
-                    f"`{drawn.names[0]}` has too few values: give it at least {max(2 * needed, len(own) + 1)}. "
-                    "Some are held out, and the parameters of one variant all differ."
-                )
 
     def _is_held_out(self, value: str) -> bool:
         return self._held_out[value] if value in self._held_out else _rank(value) % _HELD_OUT_ONE_IN == 0
@@ -146,23 +169,70 @@ class Params:
         """With the computed parameters, which follow those that are swapped."""
         derived = {name for name, _ in self._derived}
         values = {name: value for name, value in (values | swapped).items() if name not in derived}
+        size = 0
         for name, node in self._derived:
-            computed = node.is_text and node.written.startswith("=")
-            if name in self._choices:
-                pick, nodes = self._choices[name]
-                node = nodes[int(values[pick])]
-            node = node.given(values)
-            values[name] = swapped[name] if name in swapped else _compute(node) if computed else node.text()
+            source = self._source(name, node, values).given(values)
+            values[name] = swapped[name] if name in swapped else _compute(source) if _computes(node) else source.text()
+            size += len(values[name])
+            if size > MAX_VARIANT_TEXT:
+                raise node.error(f"the parameters have over {MAX_VARIANT_TEXT:,} characters together. Shorten them.")
         return values
+
+    def _source(self, name: str, node: Node, values: dict[str, str]) -> Node:
+        """The text from which a derived parameter follows."""
+        if name not in self._choices:
+            return node
+        pick, alternatives = self._choices[name]
+        return alternatives[int(values[pick])]
+
+    def show_a_drawn_value(self, names: Iterable[str], values: dict[str, str] | None = None) -> bool:
+        """Whether one of these parameters is, or quotes, a value that has a side. A computed value has none.
+
+        Without `values`, it is enough that some pick of a `one_of` does.
+        """
+        showing = {drawn.names[0] for drawn in self._drawn}
+        for name, node in self._derived:
+            sources = [self._source(name, node, values)] if values else self._choices.get(name, ("", [node]))[1]
+            if not _computes(node) and any(showing.intersection(source.names()) for source in sources):
+                showing.add(name)
+        return not showing.isdisjoint(names)
+
+    def alternatives(self, name: str, values: dict[str, str]) -> list[dict[str, str]]:
+        """If `one_of` picks this parameter, `values` with each other pick."""
+        pick, nodes = self._choices.get(name, ("", []))
+        return [self.derive(values, {pick: str(index)}) for index in range(len(nodes)) if str(index) != values[pick]]
+
+    def drawn_alike(self, name: str) -> list[str]:
+        """The other parameters that are drawn from the same values."""
+        pools = [drawn.rows for drawn in self._drawn if drawn.names == (name,)]
+        return [drawn.names[0] for drawn in self._drawn if drawn.rows in pools and drawn.names != (name,)]
 
     def each_listed_value(self, values: dict[str, str]) -> Iterator[dict[str, str]]:
         """`values`, with each value of the template's own lists in turn, so that a bad one shows at once."""
-        for pick, nodes in dict(self._choices.values()).items():
-            yield from (self.derive(values, {pick: str(index)}) for index in range(min(len(nodes), 100)))
+        columns: dict[str, list[list[Node]]] = {}
+        for pick, nodes in self._choices.values():
+            columns.setdefault(pick, []).append(nodes)
+        for pick, own in columns.items():
+            # A pick that differs from an earlier one only by parameters of the same kind can show no new mistake.
+            kinds = [tuple(self._kind_of(node) for node in row) for row in zip(*own, strict=True)][:_MOST_TRIED]
+            tried = kinds[int(values[pick]) :][:1]
+            for index, kind in enumerate(kinds):
+                if kind not in tried:
+                    tried.append(kind)
+                    yield self.derive(values, {pick: str(index)})
         for drawn in self._drawn:
-            for index in range(min(len(drawn.rows), 100) if drawn.node.is_list else 0):
+            for index in range(min(len(drawn.rows), _MOST_TRIED) if drawn.node.is_list else 0):
                 if drawn.row(index)[0] not in values.values():
                     yield self.derive(values, dict(zip(drawn.names, drawn.row(index), strict=True)))
+
+    def _kind_of(self, node: Node) -> object:
+        """The values from which it is drawn, if it is just a drawn parameter. Otherwise its text."""
+        rows = (drawn.rows for drawn in self._drawn if node.written == f"${drawn.names[0]}" and len(drawn.names) == 1)
+        return next(rows, node.written)
+
+
+def _computes(node: Node) -> bool:
+    return node.is_text and node.written.startswith("=")
 
 
 def _rows(node: Node, names: tuple[str, ...]) -> list[list[Node]]:
@@ -178,18 +248,27 @@ def _constant(node: Node) -> str:
     return node.text()
 
 
+@lru_cache(1024)
+def _parsed(written: str) -> tuple[ast.expr, list[str]]:
+    """An expression, and the names in it."""
+    tree = ast.parse(re.sub(rf"\$({NAME})", r"\1", written[1:].strip()), mode="eval")
+    return tree.body, [part.id for part in ast.walk(tree) if isinstance(part, ast.Name)]
+
+
 def _compute(node: Node) -> str:
     def typed(text: str) -> str | int | float:
         return text if not NUMBER.fullmatch(text) else float(text) if "." in text else int(text)
 
-    evaluator = SimpleEval(functions=_FUNCTIONS, names={name: typed(value) for name, value in node.params.items()})
-    del evaluator.nodes[ast.Attribute], evaluator.operators[ast.Pow], evaluator.operators[ast.LShift]
     try:
-        tree = ast.parse(re.sub(rf"\$({NAME})", r"\1", node.written[1:].strip()), mode="eval")
-        for name in (part.id for part in ast.walk(tree) if isinstance(part, ast.Name)):
-            if name not in (known := [*node.params, *_FUNCTIONS]):
-                raise node.error(f"{brief(name)} is no function, and no parameter above.{suggest(name, known)}")
-        result = evaluator.eval("", tree.body)
+        expression, names = _parsed(node.written)
+        for name in names:
+            if name not in node.params and name not in _FUNCTIONS:
+                hint = suggest(name, [*node.params, *_FUNCTIONS])
+                raise node.error(f"{brief(name)} is no function, and no parameter above.{hint}")
+        given = {name: typed(node.params[name]) for name in names if name in node.params}
+        evaluator = SimpleEval(functions=_FUNCTIONS, names=given)
+        del evaluator.nodes[ast.Attribute], evaluator.operators[ast.Pow], evaluator.operators[ast.LShift]
+        result = evaluator.eval("", expression)
         if isinstance(result, bool):
             return str(result).lower()
         return f"{result + 0:.10f}".rstrip("0").rstrip(".") if isinstance(result, float) else str(result)

@@ -1,8 +1,10 @@
 """A template's YAML as a tree of text that knows its lines. What YAML would change in silence is refused."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import yaml
@@ -18,10 +20,27 @@ _THOUSANDS = re.compile(r"\d,\d{3}\b")
 _PLAIN_ESCAPE = re.compile(r'\\([\\"\n]|[nt](?!\w)|u[0-9a-fA-F]{4})')
 _FLAGS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _QUOTE = "Put the text in single quotes"
+_ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/|%\w+%/")
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@lru_cache(4096)
+def _pieces(written: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the parameters in a text, and the fixed texts around them, of which there is one more."""
+    names, fixed, end = [], [""], 0
+    for match in PLACEHOLDER.finditer(written):
+        fixed[-1] += written[end : match.start()]
+        if match[0] == "$$":
+            fixed[-1] += "$"
+        else:
+            names.append(match[1] or match[2])
+            fixed.append("")
+        end = match.end()
+    fixed[-1] += written[end:]
+    return tuple(names), tuple(fixed)
+
+
+@dataclass(slots=True)
 class Node:
     """Text, a list or a mapping. Its readers raise a UserError that names the file and line."""
 
@@ -35,7 +54,7 @@ class Node:
         return UserError(f"{self.file}, line {self.line}: {problem}")
 
     def given(self, params: Mapping[str, str]) -> "Node":
-        return replace(self, params=params)
+        return Node(self.value, self.file, self.line, params)
 
     @property
     def is_text(self) -> bool:
@@ -52,17 +71,40 @@ class Node:
             raise self.error(f"text is needed here, not a list or mapping. {_QUOTE} if it holds ': ', [ or {{.")
         return self.value
 
-    def names(self) -> list[str]:
-        return [name for match in PLACEHOLDER.finditer(self.written) if (name := match[1] or match[2])]
+    def names(self) -> tuple[str, ...]:
+        return _pieces(self.written)[0]
+
+    def texts(self) -> Iterator[str]:
+        """Every text here and below, keys included, as written."""
+        if isinstance(self.value, str):
+            yield self.value
+        for item in self.value if isinstance(self.value, list) else ():
+            yield from item.texts()
+        for key, value in self.value if isinstance(self.value, tuple) else ():
+            yield key.written
+            yield from value.texts()
+
+    def all_names(self) -> Counter[str]:
+        """How often each parameter is used, here and below."""
+        return Counter(name for text in self.texts() if "$" in text for name in _pieces(text)[0])
 
     def text(self, escape: Callable[[str], str] = str) -> str:
-        for name in self.names():
+        written = self.written
+        if "$" not in written:
+            return written
+        names, fixed = _pieces(written)
+        parts, size = [fixed[0]], 0
+        for name, following in zip(names, fixed[1:], strict=True):
             if name not in self.params:
                 hint = suggest(name, self.params) or " Add it to params, or write $$ for a dollar sign."
                 raise self.error(f"there is no parameter {brief(name)}.{hint}")
-        if sum(len(self.params[name]) for name in self.names()) > MAX_TEMPLATE_TEXT:
-            raise self.error(f"with its parameters this text has over {MAX_TEMPLATE_TEXT:,} characters. Shorten it.")
-        return PLACEHOLDER.sub(lambda m: escape(self.params[m[1] or m[2]]) if m[0] != "$$" else "$", self.written)
+            size += len(self.params[name])
+            if size > MAX_TEMPLATE_TEXT:
+                raise self.error(
+                    f"with its parameters this text has over {MAX_TEMPLATE_TEXT:,} characters. Shorten it."
+                )
+            parts += escape(self.params[name]), following
+        return "".join(parts)
 
     def filled(self) -> str:
         if not (text := self.text()).strip():
@@ -92,14 +134,16 @@ class Node:
 
     def path(self, *, windows: bool) -> str:
         """Relative to the episode's folder, with forward slashes. That folder itself is `.`."""
-        for name in set(self.names()) - {"home"}:
-            if re.search(r"[/\\]", self.params.get(name, "")):
-                raise self.error(f"${name} can be {brief(self.params[name])}, but a name in a path holds no slash.")
-        text = self.given({**self.params, "home": "."}).filled().replace("\\", "/")
+        for name in self.names():
+            value = self.params.get(name, "")
+            if name != "home" and ("/" in value or "\\" in value):
+                raise self.error(f"${name} can be {brief(value)}, but a name in a path holds no slash.")
+        relative = self.given({**self.params, "home": "."}) if "home" in self.names() else self
+        text = relative.filled().replace("\\", "/")
         parts = [part for part in text.split("/") if part not in ("", ".")]
-        if re.match(r"/|~/|[A-Za-z]:/|%\w+%/", text) or ".." in parts:
+        if _ABSOLUTE.match(text) or ".." in parts:
             raise self.error(f"{brief(text)} leaves the episode's folder. Write a path inside it, as Documents/a.txt.")
-        if len(text) > 180 or not text.isprintable() or any(len(part.encode()) > 255 for part in parts):
+        if len(text) > 180 or not text.isprintable() or max(map(len, text.encode().split(b"/"))) > 255:
             raise self.error(f"{brief(text)} is no path: it must be one line of at most 180 characters.")
         if windows and (bad := [part for part in parts if _NOT_ON_WINDOWS.search(part)]):
             raise self.error(f"Windows allows no file named {brief(bad[0])}.")
@@ -130,15 +174,19 @@ class Node:
 
 def parse(text: str, file: Path) -> Node:
     try:
-        return _Reader(text, file).document()
+        return _Reader(text, file, yaml.CBaseLoader).document()
+    except yaml.YAMLError:
+        pass  # LibYAML is ten times as fast, but only the parser in Python says which character is at fault.
+    try:
+        return _Reader(text, file, yaml.BaseLoader).document()
     except yaml.YAMLError as error:
         raise invalid_yaml(file, text, error) from None
 
 
 class _Reader:
-    def __init__(self, text: str, file: Path) -> None:
+    def __init__(self, text: str, file: Path, loader: type[yaml.BaseLoader | yaml.CBaseLoader]) -> None:
         self._text, self._file = text, file
-        self._events: Iterator[yaml.Event] = yaml.parse(text, yaml.BaseLoader)
+        self._events: Iterator[yaml.Event] = yaml.parse(text, loader)
         self._anchors: dict[str | None, tuple[Node, int]] = {}
         self._count = 0
 
@@ -168,14 +216,14 @@ class _Reader:
         while isinstance(child := next(self._events), yaml.NodeEvent):
             children.append(self._node(child, depth + 1))
         if isinstance(event, yaml.SequenceStartEvent):
-            node = replace(here, value=children)
+            node = Node(children, self._file, here.line)
         else:
             lines: dict[str, Node] = {}
             for key in children[::2]:
                 if (first := lines.setdefault(key.written, key)) is not key:
                     advice = "Keep one, or add the dash that begins a new step."
                     raise key.error(f"{brief(key.written)} is already on line {first.line}. {advice}")
-            node = replace(here, value=tuple(zip(children[::2], children[1::2], strict=True)))
+            node = Node(tuple(zip(children[::2], children[1::2], strict=True)), self._file, here.line)
         self._anchors[event.anchor] = node, self._count - before
         return node
 
@@ -197,4 +245,4 @@ class _Reader:
                 f"in double quotes, YAML would turn this backslash into another character. {_QUOTE}. "
                 "For several lines, write | and indent them below it."
             )
-        return replace(here, value=event.value)
+        return Node(event.value, self._file, here.line)

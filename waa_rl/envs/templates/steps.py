@@ -1,6 +1,7 @@
 """A scripted expert's steps. The desktop finds each target in its accessibility tree."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -30,6 +31,8 @@ class Target:
     """Among the matches, from 1; negative from the end."""
     at: tuple[float, float] = (0.5, 0.5)
     """Where in its box to aim, as fractions of the width and height."""
+    neighbour: bool = False
+    """It means the next widget of the same kind beside the match. Only the audit asks for that."""
 
     def __str__(self) -> str:
         parts = {"name": self.name, "role": self.role, "text": self.text, "cell": self.cell, "nth": self.nth}
@@ -68,6 +71,16 @@ def read_target(node: Node) -> Target:
     return Target(name, role, text, cell and cell.upper(), inside, nth, (at[0], at[1]))
 
 
+def read_shown(node: Node) -> tuple[Target, ...]:
+    """One entry of `shows`: a target, or several of which one must be seen."""
+    if node.is_text or node.is_list or "any_of" not in (key.written.casefold() for key, _ in node.pairs()):
+        return (read_target(node),)
+    choices = node.fields(["any_of"])["any_of"]
+    if not choices.value:
+        raise choices.error("`any_of` lists targets, of which one must be on the last screen.")
+    return tuple(map(read_target, choices.items()))
+
+
 def read_steps(node: Node, *, reasons: bool) -> list[Step]:
     if not node.value or len(node.items()) >= MAX_STEPS:
         raise node.error(f"an expert has 1 to {MAX_STEPS - 1} steps.")
@@ -81,6 +94,12 @@ def read_steps(node: Node, *, reasons: bool) -> list[Step]:
 def finished(steps: list[Step]) -> tuple[Step, ...]:
     ends = steps and steps[-1].kind in ("done", "fail")
     return tuple(steps) if ends else (*steps, Step("done", "Everything that the task asks for is done."))
+
+
+def turns_needed(steps: Sequence[Step]) -> int:
+    """An episode that runs out of turns is scored, so a last `done` counts only if it gives an answer."""
+    is_spare = bool(steps) and steps[-1].kind == "done" and not steps[-1].details.get("answer")
+    return len(steps) - is_spare
 
 
 def _step(node: Node, reasons: bool) -> Step:

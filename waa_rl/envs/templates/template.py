@@ -3,21 +3,26 @@
 import glob
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from waa_rl.envs.templates import checks
-from waa_rl.envs.templates.documents import Plain, read_files
-from waa_rl.envs.templates.expectations import read_check
+from waa_rl.envs.state.files import State, Stored
+from waa_rl.envs.templates.documents import Copied, read_files, size_of
+from waa_rl.envs.templates.expectations import read_allow, read_check
+from waa_rl.envs.templates.novelty import Novelty
 from waa_rl.envs.templates.params import Params, hashed
+from waa_rl.envs.templates.siblings import names_a_window, rivals_of, sibling_values
 from waa_rl.envs.templates.source import PLACEHOLDER, Node, parse
-from waa_rl.envs.templates.steps import finished, read_steps, read_target
-from waa_rl.envs.templates.variant import Solution, Variant
+from waa_rl.envs.templates.steps import Target, finished, read_shown, read_steps, turns_needed
+from waa_rl.envs.templates.unasked import Check
+from waa_rl.envs.templates.variant import Platform, Solution, Variant
+from waa_rl.episode import Task
 from waa_rl.errors import UserError, brief, suggest
 from waa_rl.files import read_text
-from waa_rl.limits import MAX_INSTRUCTION, MAX_TEMPLATE_BYTES
+from waa_rl.limits import MAX_INSTRUCTION, MAX_TEMPLATE_BYTES, MAX_VARIANT_BYTES, MAX_VARIANT_TEXT, MB
 
 FORMAT = 1
 FIRST_TRAINING_SEED = 1_000_000
@@ -25,20 +30,11 @@ FIRST_TRAINING_SEED = 1_000_000
 
 _KEYS = (
     *("format", "app", "instruction", "params", "files", "open"),
-    *("check", "shows", "answer", "expert", "solution", "near_misses"),
+    *("check", "allow", "shows", "answer", "expert", "solution", "near_misses"),
 )
 _TASK_KEYS = ("app", "instruction", "params", "files", "open", "check", "shows", "answer")
 _TRIED = 200  # of the values in its lists, when a template is read
 _DRAWS = 50  # for one variant, before a template counts as broken
-
-
-@dataclass(frozen=True)
-class Platform:
-    """What an env offers to its templates."""
-
-    apps: tuple[str, ...]
-    home: str
-    windows: bool = False
 
 
 class Template:
@@ -64,21 +60,43 @@ class Template:
             raise fields["instruction"].error("a comma would split this. Give each phrasing a line, after a dash.")
         self.app = fields["app"].choice("application of this env", platform.apps)
         self._params = Params(fields.get("params"))
-        self.has_held_out_variants = self._params.holds_out
         self._misses = self._fields["near_misses"].items() if "near_misses" in self._fields else []
-        self._validate()
+        self._phrasings = fields["instruction"].items()
+        self._uses = {name: node.all_names() for name, node in self._fields.items() if name != "params"}
+        self._written_size = sum(map(len, root.texts()))
+        self._novelty = Novelty(self._params, platform.home)
+        self._read_first_variants()
+
+    def _read_first_variants(self) -> None:
+        """It keeps only what a listing needs of them, because a variant can be large and templates can be many."""
+        # A draw passes over values that make no task, so a mistake in them would not show there.
+        raw = {seed: self._build(self._values(seed), seed) for seed in (0, FIRST_TRAINING_SEED)}
+        for values in islice(self._params.each_listed_value(raw[0].params), _TRIED):
+            self._build(values, 0)
+        for miss in self._misses:
+            self._missing(raw[0], miss)
+        held_out, training = (
+            variant if self._fits(variant, seed) else self.draw(seed) for seed, variant in raw.items()
+        )
+        self.has_held_out_variants = self._novelty.is_new(held_out.params, self._shown_names(0))
+        self.fingerprint = self._fingerprint(held_out)
+        self.expert_turns = turns_needed(training.expert) if training.expert else None
+        self.first_paths = tuple(training.files)
+        self.first_size, self.first_text_size = size_of(training.files), self._text_size(held_out.params)
+        self._first_tasks = {0: self._task(held_out, 0), FIRST_TRAINING_SEED: self._task(training, FIRST_TRAINING_SEED)}
+
+    def _fingerprint(self, first: Variant) -> str:
+        """It tells the task from others, whatever its name, comments, layout and expert."""
+        plain = [file.data for file in first.files.values() if isinstance(file, Stored | Copied)]
+        task = [_bare(self._fields[key]) if key in self._fields else None for key in _TASK_KEYS]
+        if "allow" in self._fields:
+            task.append(_bare(self._fields["allow"]))
+        return hashlib.sha256(repr((task, plain)).encode()).hexdigest()[:16]
 
     @property
     def near_misses(self) -> list[int]:
         """The line of each."""
         return [miss.line for miss in self._misses]
-
-    @property
-    def fingerprint(self) -> str:
-        """Of the task, whatever its name, comments, layout and expert."""
-        copied = [file.data for file in self.variant(0).files.values() if isinstance(file, Plain)]
-        task = [_bare(self._fields[key]) if key in self._fields else None for key in _TASK_KEYS]
-        return hashlib.sha256(repr((task, copied)).encode()).hexdigest()[:16]
 
     @property
     def copied_files(self) -> set[Path]:
@@ -89,53 +107,107 @@ class Template:
     def node(self, key: str) -> Node:
         return self._fields.get(key, self._fields["app"])
 
+    @property
+    def first_training_task(self) -> Task:
+        return self.task(FIRST_TRAINING_SEED)
+
+    def task(self, seed: int) -> Task:
+        return self._first_tasks.get(seed) or self._task(self.variant(seed), seed)
+
+    def _task(self, variant: Variant, seed: int) -> Task:
+        spec = {"waa_rl_template": self.fingerprint, "waa_rl_variant": variant.identity}
+        return Task(self.id, variant.instruction, self.app, seed, variant.infeasible, spec)
+
     def variant(self, seed: int, *, near_miss: int | None = None, home: str | None = None) -> Variant:
         """With `near_miss`, the expert and the solution are those of that entry of `near_misses`."""
         variant = _drawn(self, seed)
         if home:
-            variant = self._build(self._params.derive(variant.params, {"home": home}), hashed(seed, "phrasing"))
+            variant = self._build(self._params.derive(variant.params, {"home": home}), seed)
         return variant if near_miss is None else self._missing(variant, self._misses[near_miss])
 
+    def siblings(self, variant: Variant) -> dict[str, list[Variant]]:
+        """By the parameter that the instruction names, the variants that ask for one of its siblings in its place."""
+        found: dict[str, list[Variant]] = {}
+        for name, choices in self._sibling_values(variant).items():
+            for values in choices:
+                with suppress(UserError):  # These values make no task.
+                    found.setdefault(name, []).append(self._build(values, 0))
+        return {name: variants for name, variants in found.items() if variants}
+
+    def rivals(self, variant: Variant) -> tuple[Target, ...]:
+        own = [target for group in variant.shows for target in group]
+        if not any(map(names_a_window, own)):
+            return ()
+        siblings = [(name, values) for name, choices in self._sibling_values(variant).items() for values in choices]
+        shown = (item for _, values in siblings for item in self._fields["shows"].given(values).items())
+        theirs = [target for item in shown for target in read_shown(item)]
+        return rivals_of(own, theirs, (values[name] for name, values in siblings))
+
+    def _sibling_values(self, variant: Variant) -> dict[str, list[dict[str, str]]]:
+        set_up = (text for key in ("files", "params") if key in self._fields for text in self._fields[key].texts())
+        return sibling_values(self._params, variant.params, self._uses["instruction"], set_up)
+
     def draw(self, seed: int) -> Variant:
-        """Values that make no task, such as a list that is sorted already, are drawn again."""
+        """Values that make no task, such as a list that is sorted already, are drawn again.
+
+        So are held-out values that make a training variant, unless the template has no others.
+        """
         problem = self.node("check").error("the check holds before anything is done, so the task pays for nothing.")
+        fallback = None
         for attempt in range(_DRAWS):
             try:
-                variant = self._build(self._values(seed, attempt), hashed(seed, "phrasing"))
+                variant = self._build(self._values(seed, attempt), seed)
             except UserError as error:
                 problem = error
-            else:
-                if not self._is_done(variant):
-                    return variant
-        raise problem
+                continue
+            if self._fits(variant, seed):
+                return variant
+            if fallback is None and not variant.is_done_at_start():
+                fallback = variant
+            if fallback and not self._novelty.can_be_new(self._shown_names(seed)):
+                break
+        if fallback is None:
+            raise problem
+        return fallback
+
+    def _fits(self, variant: Variant, seed: int) -> bool:
+        is_on_its_side = seed >= FIRST_TRAINING_SEED or self._novelty.is_new(variant.params, self._shown_names(seed))
+        return is_on_its_side and not variant.is_done_at_start()
 
     def _values(self, seed: int, attempt: int = 0) -> dict[str, str]:
         return self._params.draw((seed, attempt), held_out=seed < FIRST_TRAINING_SEED, home=self._platform.home)
 
-    def _is_done(self, variant: Variant) -> bool:
-        # A hidden file that the template does not write may come with the desktop, so nothing is known of it.
-        unknown = any(path.startswith(".") and path != "." and path not in variant.files for path in variant.check)
-        try:
-            failure = variant.failure_at_start()
-        except checks.DAMAGED as error:
-            raise self.node("files").error(f"a copied file is not what its name says ({error}).") from None
-        return not (failure or unknown or variant.infeasible or variant.shows or variant.answers)
+    def _phrasing(self, seed: int) -> Node:
+        """A held-out variant must be new, so it passes over a phrasing that names no parameter if it has to."""
+        place = hashed(seed, "phrasing") % len(self._phrasings)
+        in_turn = self._phrasings[place:] + self._phrasings[:place]
+        if seed >= FIRST_TRAINING_SEED:
+            return in_turn[0]
+        return next((one for one in in_turn if self._novelty.can_be_new(self._names_with(one))), in_turn[0])
 
-    def _validate(self) -> None:
-        sampled = [self._values(first + number) for first in (0, FIRST_TRAINING_SEED) for number in range(2)]
-        for number, values in enumerate([*sampled, *islice(self._params.each_listed_value(sampled[0]), _TRIED)]):
-            variant = self._build(values, number)
-            for miss in self._misses if number < len(sampled) else ():
-                self._missing(variant, miss)
-        for seed in (0, FIRST_TRAINING_SEED):
-            self.variant(seed)
+    def _shown_names(self, seed: int) -> tuple[str, ...]:
+        return self._names_with(self._phrasing(seed))
 
-    def _build(self, values: dict[str, str], phrasing: int) -> Variant:
+    def _names_with(self, phrasing: Node) -> tuple[str, ...]:
+        """The parameters in what a variant asks and sets up."""
+        return *phrasing.names(), *self._uses.get("files", ()), *self._uses.get("open", ())
+
+    def _text_size(self, values: dict[str, str]) -> int:
+        """The characters of the whole template, once these values are put in."""
+        uses = (use for names in self._uses.values() for use in names.items())
+        return self._written_size + sum(count * len(values.get(name, "")) for name, count in uses)
+
+    def _build(self, values: dict[str, str], seed: int) -> Variant:
         fields, windows = {name: node.given(values) for name, node in self._fields.items()}, self._platform.windows
+        if self._text_size(values) > MAX_VARIANT_TEXT:
+            raise self.node("files").error(
+                f"with its parameters and aliases the template has over {MAX_VARIANT_TEXT:,} characters. "
+                "Bring large content in with `copy`."
+            )
         phrasings = [item.filled().strip() for item in fields["instruction"].items()]
         if not phrasings or max(map(len, phrasings)) > MAX_INSTRUCTION:
             raise fields["instruction"].error(f"an instruction has 1 to {MAX_INSTRUCTION} characters.")
-        files = read_files(fields.get("files"), windows=windows)
+        phrasing, files = self._phrasing(seed), self._files(fields.get("files"))
         check = fields.get("check")
         infeasible = bool(check and check.is_text and check.choice("check", ["infeasible"]))
 
@@ -143,13 +215,17 @@ class Template:
             return fields[key].items() if key in fields else []
 
         variant = Variant(
+            platform=self._platform,
             app=self.app,
-            instruction=phrasings[phrasing % len(phrasings)],
+            instruction=phrasing.given(values).text().strip(),
+            request=(self._phrasings[0].written, *sorted(f"{name}={values[name]}" for name in {*phrasing.names()})),
             params=values,
             files=files,
             open=tuple(item.path(windows=windows) for item in listed("open")),
-            check=read_check(None if infeasible else check, files, windows=windows),
-            shows=tuple(map(read_target, listed("shows"))),
+            check=Check(
+                read_check(None if infeasible else check, files, windows=windows), read_allow(fields.get("allow"))
+            ),
+            shows=tuple(map(read_shown, listed("shows"))),
             answers=tuple(item.filled() for item in listed("answer")),
             infeasible=infeasible,
             expert=finished(read_steps(fields["expert"], reasons=True)) if "expert" in fields else (),
@@ -162,12 +238,18 @@ class Template:
                 raise item.error(f"WAA would take the % or $ in {brief(path)} for a variable. Open another path.")
         return variant
 
+    def _files(self, node: Node | None) -> State:
+        files = read_files(node, windows=self._platform.windows)
+        if node and size_of(files) > MAX_VARIANT_BYTES:
+            raise node.error(f"these files have over {MAX_VARIANT_BYTES // MB} MB together. Set up fewer.")
+        return files
+
     def _solution(self, node: Node | None) -> Solution | None:
         if node is None:
             return None
         fields, windows = node.fields(["files", "remove"]), self._platform.windows
         remove = [item.path(windows=windows) for item in fields["remove"].items()] if "remove" in fields else []
-        return Solution(read_files(fields.get("files"), windows=windows), tuple(remove))
+        return Solution(self._files(fields.get("files")), tuple(remove))
 
     def _missing(self, variant: Variant, miss: Node) -> Variant:
         fields = miss.given(variant.params).fields(["with", "skip", "expert", "solution"])
@@ -188,7 +270,7 @@ class Template:
         return replace(variant, expert=finished(kept) if steps else (), solution=solution)
 
 
-@lru_cache(256)
+@lru_cache(64)
 def _drawn(template: Template, seed: int) -> Variant:
     return template.draw(seed)
 

@@ -1,100 +1,138 @@
 """One draw of a template: what to set up, what to ask, and how to score it."""
 
+import hashlib
 import os
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 
 from waa_rl.actions.types import Action, Done, Fail
-from waa_rl.envs.templates import checks
-from waa_rl.envs.templates.documents import File
-from waa_rl.envs.templates.expectations import Expectation
+from waa_rl.envs.state.compare import Change, shown
+from waa_rl.envs.state.files import State, parents_of, read_state, with_folders
+from waa_rl.envs.state.noise import Noise
+from waa_rl.envs.state.values import same_value
+from waa_rl.envs.templates.checks import first_unmet
 from waa_rl.envs.templates.steps import Step, Target
+from waa_rl.envs.templates.unasked import Check
 from waa_rl.episode import Fault
 
 FILE_TIME = 1_704_110_400  # noon on 1 January 2024; file managers show it, and equal states must look equal
 
 
 @dataclass(frozen=True)
+class Platform:
+    """What an env offers to its templates."""
+
+    apps: tuple[str, ...]
+    home: str
+    windows: bool = False
+    files: State = field(default_factory=dict, repr=False)
+    """What the episode's folder holds before a template adds its own files."""
+    noise: Noise = field(default_factory=Noise, repr=False)
+
+
+@dataclass(frozen=True)
 class Solution:
     """What a finished task leaves, which proves a check where no expert can act."""
 
-    files: dict[str, File | None]
+    files: State
     remove: tuple[str, ...]
+
+    def applied_to(self, state: State) -> State:
+        gone = tuple(f"{path}/" for path in self.remove)
+        kept = {path: file for path, file in with_folders(state).items() if not f"{path}/".startswith(gone)}
+        return with_folders(kept | self.files)
 
 
 @dataclass(frozen=True)
 class Variant:
+    platform: Platform = field(repr=False)
     app: str
     instruction: str
+    request: tuple[str, ...]
+    """What is asked, whatever the phrasing: the first one as written, and the values that this one names."""
     params: dict[str, str]
-    files: dict[str, File | None] = field(repr=False)
-    """By path in the episode's folder, where None is a folder."""
+    files: State = field(repr=False)
     open: tuple[str, ...]
-    check: dict[str, Expectation]
-    shows: tuple[Target, ...]
+    check: Check
+    shows: tuple[tuple[Target, ...], ...]
+    """Of each group of targets, one must be on the last screen."""
     answers: tuple[str, ...]
     infeasible: bool
     expert: tuple[Step, ...]
     solution: Solution | None
-    originals: dict[str, File | None] | None = field(default=None, repr=False)
+    rivals: tuple[Target, ...] = ()
+    """The windows and tabs that the same task would open for the siblings of what it asks for."""
+    originals: State | None = field(default=None, repr=False)
     """What the check compares with, where that is not `files`."""
 
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return tuple(self.check)
+    @cached_property
+    def identity(self) -> str:
+        """Equal for variants that ask the same and set up the same."""
+        facts = self.app, self.request, sorted(self.files.items(), key=lambda item: item[0]), self.open
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     @cached_property
-    def expectations(self) -> list[tuple[str, Expectation]]:
-        def resolved(wanted: Expectation) -> Expectation:
-            file = (self.originals or self.files)[wanted["like"]] if "like" in wanted else None
-            return wanted | {"digest": checks.digest(wanted["like"], file.data)} if file else wanted
-
-        return [(path, resolved(wanted)) for path, wanted in self.check.items()]
+    def start(self) -> State:
+        """The state that an episode's last one is compared with."""
+        return self.platform.files | with_folders(self.files if self.originals is None else self.originals)
 
     def write(self, home: Path) -> None:
-        for path, file in self.files.items():
-            (home / path).parent.mkdir(parents=True, exist_ok=True)
-            (home / path).write_bytes(file.data) if file else (home / path).mkdir(exist_ok=True)
-        for path in self.files:
-            for place in (PurePosixPath(path), *PurePosixPath(path).parents):
-                os.utime(home / place, (FILE_TIME, FILE_TIME))
-
-    def _at_start(self, path: str) -> bytes | list[str] | None:
-        """What `checks.read` would find after the set-up."""
-        if file := self.files.get(path):
-            return file.data
-        prefix = "" if path == "." else f"{path}/"
-        names = {other.removeprefix(prefix).split("/")[0] for other in self.files if other.startswith(prefix)}
-        return sorted(names) if names or path in (*self.files, ".") else None
+        write_files(home, self.files)
 
     def solved(self) -> "Variant":
         """With the solution in place from the start."""
         assert self.solution is not None
-        gone = tuple(f"{path}/" for path in self.solution.remove)
-        folders = {str(folder): None for path in self.files for folder in PurePosixPath(path).parents[:-1]}
-        kept = {path: file for path, file in (folders | self.files).items() if not f"{path}/".startswith(gone)}
-        files = kept | self.solution.files
+        files = self.solution.applied_to(self.files)
         opened = tuple(path for path in self.open if path in (*files, "."))
-        return replace(self, files=files, originals=self.files, open=opened, shows=(), answers=())
+        return replace(self, files=files, originals=self.files, open=opened, shows=(), rivals=(), answers=())
 
-    def failure_at_start(self) -> str | None:
-        return checks.first_failure(self.expectations, self._at_start)
+    def is_done_at_start(self) -> bool:
+        asks_for_more = self.infeasible or self.shows or self.answers
+        return not (asks_for_more or first_unmet(self.check.expected, self.start, self.start, self.platform.noise))
 
-    def accepts(self, final_action: Action | None) -> bool:
-        """Whether an episode that ends so can earn the reward."""
-        if self.infeasible or isinstance(final_action, Fail):
-            return self.infeasible and isinstance(final_action, Fail)
-        given = final_action.answer.casefold() if isinstance(final_action, Done) else ""
-        return not self.answers or any(checks.same_value(given, answer.casefold()) for answer in self.answers)
-
-    def failure(self, home: Path) -> str | None:
-        """Why the files in `home` do not pass the check, or None if they do."""
+    def read(self, home: Path) -> State:
         try:
-            return checks.first_failure(self.expectations, partial(checks.read, str(home)))
+            return read_state(str(home), self.platform.noise.skipper(self.check.expected))
         except OSError as error:
             raise Fault("score", f"the episode's files cannot be read: {error}") from error
 
-    def score(self, home: Path, final_action: Action | None, shown: bool = True) -> float:
-        """`shown` says whether all of `shows` are on the last screen."""
-        return float(shown and self.accepts(final_action) and self.failure(home) is None)
+    def changes(self, state: State) -> list[Change]:
+        return self.check.changes(self.start, state, self.platform.noise)
+
+    def failure(self, state: State) -> str | None:
+        """Why an episode that leaves `state` earns 0, or None if the asked change is there and no other."""
+        return self.check.failure(self.start, state, self.platform.noise)
+
+    def wrong_ending(self, final_action: Action | None) -> str | None:
+        """Why an episode that ends so earns 0, or None if it can earn the reward."""
+        if self.infeasible != isinstance(final_action, Fail):
+            return "the task cannot be done, and it did not end with FAIL" if self.infeasible else "it ended with FAIL"
+        given = final_action.answer if isinstance(final_action, Done) else ""
+        if self.infeasible or not self.answers or any(same_value(given.casefold(), a.casefold()) for a in self.answers):
+            return None
+        return f"its answer is {shown(given or None)}, and not {shown(self.answers[0])}"
+
+    def score(self, home: Path, final_action: Action | None) -> float:
+        """The reward, as far as the files and the ending decide it. Only a desktop can judge `shows`."""
+        return float(not (self.wrong_ending(final_action) or self.failure(self.read(home))))
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a paid episode left. The audit tells by it whether two attempts have done the same."""
+
+    state: State
+    screen: frozenset[tuple[str, str, str]] = frozenset()
+    """The role, name and text of the widgets, if the template looks at them."""
+
+
+def write_files(home: Path, files: State) -> None:
+    for path, file in files.items():
+        (home / path).parent.mkdir(parents=True, exist_ok=True)
+        if file:
+            (home / path).write_bytes(file.data)
+        else:
+            (home / path).mkdir(exist_ok=True)
+    for place in {".", *files, *(folder for path in files for folder in parents_of(path))}:
+        os.utime(home / place, (FILE_TIME, FILE_TIME))

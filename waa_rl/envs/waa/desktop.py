@@ -1,6 +1,7 @@
 """One Windows Agent Arena VM behind the Desktop interface."""
 
 import asyncio
+import json
 import logging
 import os
 import time
@@ -12,14 +13,14 @@ from waa_rl.actions import Action, Fail, Wait
 from waa_rl.actions.types import EXTRA_ACTIONS
 from waa_rl.envs.addresses import Vm, place, without_login
 from waa_rl.envs.base import Desktop
-from waa_rl.envs.templates import Variant
 from waa_rl.envs.waa import scoring
 from waa_rl.envs.waa.cleanup import CleanUp
 from waa_rl.envs.waa.findings import reads_browser_profile
-from waa_rl.envs.waa.from_template import as_waa_task
+from waa_rl.envs.waa.from_template import TemplateEpisode, as_waa_task
 from waa_rl.envs.waa.guest import Guest, Settling
 from waa_rl.envs.waa.hooks import run_hook
 from waa_rl.envs.waa.http import Server
+from waa_rl.envs.waa.in_guest.task_check import FAILED, PASSED
 from waa_rl.envs.waa.probes import TOKEN_VARIABLE, ScorerKind, identify, scorer_kind
 from waa_rl.envs.waa.settings import WaaSettings
 from waa_rl.envs.waa.tunnel import Tunnel
@@ -48,7 +49,7 @@ class WaaDesktop(Desktop):
         self._vm = vm
         self._settings = settings
         self._clean_up = CleanUp(self.guest, self.name, settings)
-        self._from_template: tuple[Task, Variant] | None = None
+        self._from_template: TemplateEpisode | None = None
         self._acted_at: float | None = None
         self._warned_of_foreground = False
 
@@ -74,7 +75,7 @@ class WaaDesktop(Desktop):
     async def reset(self, task: Task) -> Observation:
         settings = self._settings
         self._from_template = as_waa_task(settings.library, task) if task.template and settings.library else None
-        task = self._from_template[0] if self._from_template else task
+        task = self._from_template.task if self._from_template else task
         await self._wait_for_scorer()
         await self.guest.release()
         await self._clean_up.run()
@@ -98,7 +99,7 @@ class WaaDesktop(Desktop):
         return self._frame
 
     def instruction(self, task: Task) -> str:
-        return (self._from_template[0] if self._from_template else task).instruction
+        return (self._from_template.task if self._from_template else task).instruction
 
     async def _wait_for_scorer(self) -> None:
         """A set-up or scoring that timed out here may still be at work there, and would disturb this episode."""
@@ -143,7 +144,8 @@ class WaaDesktop(Desktop):
         return await self.guest.live(frame, settling, settings.blank_seconds, cause)
 
     async def score(self, task: Task, final_action: Action | None) -> float:
-        task, variant = self._from_template or (task, None)
+        episode, self.score_note = self._from_template, ""
+        task = episode.task if episode else task
         await self.guest.release()  # evaluators press keys of their own
         if self._acted_at is not None and not isinstance(final_action, Fail) and reads_browser_profile(task):
             await asyncio.sleep(self._acted_at + self._settings.flush_seconds - time.monotonic())
@@ -151,7 +153,26 @@ class WaaDesktop(Desktop):
         reward = await scoring.score(self.scorer, self.kind, task, final_action, self._settings.scorer_timeout)
         if self.kind == "openadapt" and reward < 1:
             await self._still_there()  # that server reports a dead guest as an ordinary 0
-        return reward if variant is None or variant.accepts(final_action) else 0.0
+        if episode is None:
+            self.score_note = "" if reward >= 1 else scoring.why_unpaid(task, final_action)
+            return reward
+        self.score_note = episode.variant.wrong_ending(final_action) or await self._difference(episode, reward)
+        return 0.0 if self.score_note else reward
+
+    async def _difference(self, episode: TemplateEpisode, reward: float) -> str:
+        """A scorer passes on only a number, and runs no check for an infeasible task. So the guest is asked itself."""
+        if self.kind == "simulated":
+            return "" if reward else "the embedded desktop cannot do a template's task"
+        if reward and not episode.variant.infeasible:
+            return ""
+        said = await self.guest.run(episode.check) or ""
+        if said.startswith(FAILED):
+            return str(json.loads(said.removeprefix(FAILED)))
+        if said != PASSED:
+            raise Fault("score", f"the check of {episode.task.id} did not run in the guest")
+        if not reward:
+            raise Fault("score", f"the scorer gave {episode.task.id} 0, but its check holds now; a save may be late")
+        return ""
 
     async def reboot(self) -> bool:
         return await self._run("reboot", self._vm.reboot_command or self._settings.reboot_command)

@@ -67,7 +67,7 @@ class WaaEnv(WaaSettings):
         return self.library.variant(task, number, held_out=held_out) if task.template and self.library else task
 
     def _as_scored(self, task: Task) -> Task:
-        return as_waa_task(self.library, task)[0] if task.template and self.library else task
+        return as_waa_task(self.library, task).task if task.template and self.library else task
 
     def catalogue(self) -> list[tuple[Task, dict[str, Any]]]:
         if not self._has_files:

@@ -2,17 +2,22 @@
 
 import base64
 import inspect
+import io
 import secrets
+import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from waa_rl.envs.templates import Variant, checks
+from waa_rl.envs.state.files import State, Stored
+from waa_rl.envs.templates import Variant
 from waa_rl.envs.templates.library import Library
-from waa_rl.envs.templates.template import Platform
+from waa_rl.envs.templates.variant import Platform
 from waa_rl.envs.waa.in_guest import task_files
+from waa_rl.envs.waa.in_guest.task_check import PASSED
 from waa_rl.episode import Task
 from waa_rl.limits import MAX_SET_UP_BYTES
 
@@ -22,40 +27,51 @@ MUST_SUCCEED = "waa_rl:must-succeed"
 _WINDOWS = Platform(("files", "editor", "spreadsheet", "writer"), r"%USERPROFILE%\Tasks\task-00000000", windows=True)
 _MAX_COMMAND = 32_000  # Windows takes 32,767 characters
 _PIECE_BYTES = 18_000
-_PASSED = "passed"
+_CHECKER = "checker.zip"
+_CHECKER_SOURCES = ("state/*.py", "templates/checks.py", "templates/unasked.py", "waa/in_guest/task_*.py")
+
+
+@dataclass(frozen=True)
+class TemplateEpisode:
+    task: Task
+    """As the scorer takes it."""
+    variant: Variant
+    check: list[str]
+    """The guest's command that prints `PASSED`, or the difference that costs the reward."""
 
 
 def read_library(setting: str) -> Library:
     library = Library(setting, Path(__file__).with_name("templates"), _WINDOWS)
     for template in library.templates.values():
-        variant = template.variant(0)
-        if sum(len(file.data) for file in variant.files.values() if file) > MAX_SET_UP_BYTES:
+        if template.first_size > MAX_SET_UP_BYTES:
             raise template.node("files").error(f"env=waa sets up at most {MAX_SET_UP_BYTES:,} bytes.")
-        if len(_check(variant, "")[3]) > _MAX_COMMAND:
+        may_be_long = template.first_text_size > _MAX_COMMAND // 8
+        if may_be_long and len(_check(template.variant(0), "")[3]) > _MAX_COMMAND:
             raise template.node("check").error("this check is too long for a Windows command. Expect less text.")
     return library
 
 
-def as_waa_task(library: Library, task: Task) -> tuple[Task, Variant]:
+def as_waa_task(library: Library, task: Task) -> TemplateEpisode:
     """For one episode. Its folder has a name that no earlier episode had, so no earlier work can pay."""
     name = f"task-{secrets.token_hex(4)}"
     variant, folder = library.variant_of(task, home=rf"%USERPROFILE%\Tasks\{name}"), f"~/Tasks/{name}"
-    config = [_step("execute", command=command) for command in _writes(variant, folder)]
+    check = _check(variant, name)
+    config = [_step("execute", command=command) for command in _writes(variant, name)]
     for path in (PurePosixPath(folder, path) for path in variant.open):
         # Our scorer waits for this window, and faults if none comes. Windows may hide a suffix in the title.
         config += [_step("open", path=str(path)), _step("activate_window", window_name=path.stem)]
     evaluator = {
         "postconfig": [_step("sleep", seconds=1)],  # for a save that the last action began
         "func": "exact_match",
-        "result": {"type": "vm_command_line", "command": _check(variant, folder)},
-        "expected": {"type": "rule", "rules": {"expected": _PASSED}},
+        "result": {"type": "vm_command_line", "command": check},
+        "expected": {"type": "rule", "rules": {"expected": PASSED}},
     }
     spec = {
         "instruction": variant.instruction,
         "config": config,
         "evaluator": {"func": "infeasible"} if variant.infeasible else evaluator,
     }
-    return replace(task, instruction=variant.instruction, spec=spec), variant
+    return TemplateEpisode(replace(task, instruction=variant.instruction, spec=spec), variant, check)
 
 
 def _step(kind: str, **parameters: Any) -> dict[str, Any]:
@@ -74,23 +90,46 @@ def _python(source: str) -> list[str]:
     ]
 
 
-def _writes(variant: Variant, folder: str) -> Iterator[list[str]]:
-    batches: list[list[tuple[str, str | None]]] = [[]]
+@cache
+def _checker() -> bytes:
+    """The code that judges on Linux, as an archive that the guest imports. So a template means the same on both."""
+    envs = Path(__file__).parents[1]
+    sources = {f"waa_rl/envs/{path.relative_to(envs)}": path for one in _CHECKER_SOURCES for path in envs.glob(one)}
+    packages = {f"{folder}/__init__.py" for name in sources for folder in PurePosixPath(name).parents[:-1]}
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name in sorted(packages | sources.keys()):
+            content = b"" if name in packages else sources[name].read_bytes()
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
+    return buffer.getvalue()
+
+
+def _writes(variant: Variant, name: str) -> Iterator[list[str]]:
+    """The commands that write the episode's folder, and beside it the starting state and the checker."""
+    private: State = {_CHECKER: Stored(_checker())}
+    if variant.originals is None:
+        parts = [("private", private), ("both", variant.files)]
+    else:
+        parts = [("private", private), ("start", variant.originals), ("task", variant.files)]
+    batches: list[list[task_files.Piece]] = [[]]
     size = 0
-    for path, file in variant.files.items():
-        data = file.data if file else b""
-        for start in range(0, max(1, len(data)), _PIECE_BYTES):
-            piece = data[start : start + _PIECE_BYTES]
-            size += (cost := len(piece) + len(path.encode()) + 10)
-            if size > _PIECE_BYTES and batches[-1]:
-                batches.append([])
-                size = cost
-            batches[-1].append((path, base64.b64encode(piece).decode() if file else None))
+    for where, files in parts:
+        for path, file in files.items():
+            data = file.data if file else b""
+            for start in range(0, max(1, len(data)), _PIECE_BYTES):
+                piece = data[start : start + _PIECE_BYTES]
+                size += (cost := len(piece) + len(path.encode()) + 10)
+                if size > _PIECE_BYTES and batches[-1]:
+                    batches.append([])
+                    size = cost
+                batches[-1].append((where, path, base64.b64encode(piece).decode() if file else None))
     for number, pieces in enumerate(batches):
-        yield _python(inspect.getsource(task_files) + f"main({folder!a}, {number == 0}, {pieces!a})")
+        yield _python(inspect.getsource(task_files) + f"main({name!a}, {number == 0}, {pieces!a})")
 
 
-def _check(variant: Variant, folder: str) -> list[str]:
-    """The guest judges with the code that judges on Linux, so a template means the same on both."""
-    failure = f"first_failure({variant.expectations!a}, lambda path: read(os.path.expanduser({folder!a}), path))"
-    return _python(inspect.getsource(checks) + f"print(ascii(why) if (why := {failure}) else {_PASSED!a}, end='')")
+def _check(variant: Variant, name: str) -> list[str]:
+    checker = f"{task_files.PRIVATE}/{name}/{_CHECKER}"
+    return _python(
+        f"import os, sys; sys.path.insert(0, os.path.expanduser({checker!a}))\n"
+        "from waa_rl.envs.waa.in_guest.task_check import main\n"
+        f"main({name!a}, {variant.check.expected!a}, {variant.check.allowed!a})"
+    )

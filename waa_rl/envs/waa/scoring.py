@@ -53,3 +53,13 @@ async def score(server: Server, kind: ScorerKind, task: Task, final_action: Acti
     if kind == "openadapt" and value == 0 and (gap := openadapt_cannot_reward(task)):
         raise Fault("score", f"OpenAdapt's server gives {task.id} 0 whatever was done: {gap}")
     return float(value)
+
+
+def why_unpaid(task: Task, final_action: Action | None) -> str:
+    """All that is known of a task in WAA's own format, whose metrics give only a number."""
+    if task.infeasible:
+        return "the task cannot be done, and it did not end with FAIL"
+    if isinstance(final_action, Fail):
+        return "it ended with FAIL"
+    metrics = task.spec["evaluator"]["func"]
+    return f"WAA's {' and '.join(map(str, metrics if isinstance(metrics, list) else [metrics]))} found a difference"

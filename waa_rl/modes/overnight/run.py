@@ -20,6 +20,7 @@ from waa_rl.modes.demonstrations import read_ahead
 from waa_rl.modes.export import export
 from waa_rl.modes.overnight import budget, words
 from waa_rl.modes.overnight.recipe import Recipe
+from waa_rl.modes.overnight.tasks import keep_to_its_tasks
 from waa_rl.modes.report import reported
 from waa_rl.modes.start import announce
 from waa_rl.tracking.checkpoint_files import EXPORTED
@@ -38,6 +39,8 @@ class RunMode(Protocol):
 def checked_recipe(run: Run, tasks: TaskSet | None) -> Recipe:
     """Whatever the settings can tell of a late stage is found before the first begins."""
     recipe = Recipe(run.config, Night.read(run.path), tasks)
+    if tasks and not all(stage.over for stage in recipe.night.stages.values()):
+        keep_to_its_tasks(recipe.night, run.config.env, tasks)
     if not (recipe.reason_to_skip("collect") or recipe.night.done("collect")):
         collecting = recipe.settings("collect")
         try:

@@ -1,12 +1,12 @@
 """The night in words: its plan, what a stage did, and how it ended."""
 
+from waa_rl.errors import named
 from waa_rl.files import read_json
 from waa_rl.modes.overnight import budget
 from waa_rl.modes.overnight.recipe import Recipe
 from waa_rl.tracking.console import duration
 from waa_rl.tracking.night import EVALUATIONS, STAGES, Night
 from waa_rl.tracking.run_directory import read_summary
-from waa_rl.tracking.split import named
 
 _ENDINGS = {"hours": ", until its time was up", "flat": ", until no group's rewards differed any more"}
 

@@ -66,6 +66,7 @@ function showEpisode(card, name, title, turnNumber) {
   const head = add(card, "div", `verdict ${episode.reward >= 1 ? "good" : "bad"}`, verdict);
   if (!episode.fault) add(head, "span", "quiet", ` · ${episode.replayed ? "replayed" : episode.ending}`);
   add(card, "div", "instruction", episode.task.instruction);
+  if (episode.note) add(card, "div", "why bad", `Why: ${episode.note}`);
   if (last) showScreen(card, last);
   else if (data.pictures[turn.screen]) showScreen(card, data.pictures[turn.screen], turn.action);
   if (last) add(card, "div", "last", `The last screen${episode.reward === null ? "" : ", on which it was scored"}.`);

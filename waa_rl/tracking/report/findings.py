@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from waa_rl.errors import named
 from waa_rl.tracking.report.runs import StoredRun
 from waa_rl.tracking.scores import validation_line
-from waa_rl.tracking.split import named
 
 Finding = tuple[bool, str]
 """Whether it is good news, and its text."""

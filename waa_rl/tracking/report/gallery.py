@@ -17,7 +17,7 @@ from waa_rl.tracking.episodes import record_files, record_path, records_of, scre
 
 T = TypeVar("T")
 
-_EPISODE_FIELDS = ("task", "step", "split", "reward", "ending", "replayed", "fault", "screen")
+_EPISODE_FIELDS = ("task", "step", "split", "reward", "note", "ending", "replayed", "fault", "screen")
 _TURN_FIELDS = ("screen", "action", "problem", "advantage")
 _EVALUATED_SIDE_BY_SIDE = 8
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from waa_rl.files import check_format, read_json
+from waa_rl.runs.migrate import FORMAT
 from waa_rl.tracking import benchmark
 from waa_rl.tracking.evaluation import read_result, read_scores
-from waa_rl.tracking.run_directory import COLLECTION, FORMAT, JOB, Metrics, read_config, read_metrics
+from waa_rl.tracking.run_directory import COLLECTION, JOB, Metrics, read_config, read_metrics
 from waa_rl.tracking.verdict import Verdict, judge
 
 AXES = {"step": "steps", "episodes": "episodes", "vm/hours": "VM-hours"}

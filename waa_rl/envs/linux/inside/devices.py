@@ -79,6 +79,11 @@ class Devices:
             self._down = self._down | {*codes} if down else self._down - {*codes}
         self._display.sync()
 
+    def release_keys(self) -> None:
+        while self._down:
+            self._send(X.KeyRelease, self._down.pop())
+        self._display.sync()
+
     def type(self, keysyms: list[int]) -> None:
         locked = self._display.screen().root.query_pointer().mask & X.LockMask
         caps_lock = [XK.XK_Caps_Lock] if locked else []

@@ -14,15 +14,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from Xlib import X, Xatom
+from Xlib import XK, X, Xatom
 from Xlib.display import Display
+from Xlib.error import XError
 from Xlib.protocol.event import ClientMessage
 
 from .activity import settle
+from .bounds import Bounds
 from .devices import Devices
 
 _STEP_QUIET = 0.3  # GTK presses a dialog's button 0.25 s after Enter
 _LONG_QUIET = 0.6
+_QUIT_QUIET = 0.08
+_DEEPEST_MENU = 5
 _BACKGROUND = 0x2F4F6F
 _LOG = Path("/tmp/.log")
 _CRASHED = Path("/run/crashed")
@@ -87,18 +91,35 @@ class Session:
 
     def quit(self, limit: float) -> None:
         """Make the applications store the settings that they hold in memory. No document is saved."""
+        self._devices.release_keys()
+        for _ in range(_DEEPEST_MENU):  # An application with an open menu ignores the request to close.
+            if self._has_popup():
+                self._devices.type([XK.XK_Escape])
+                settle(self._screen, _QUIT_QUIET, limit)
         atom = self._display.intern_atom
         for window in self._windows()[::-1]:
             close = ClientMessage(window=window, client_type=atom("_NET_CLOSE_WINDOW"), data=(32, [0, 2, 0, 0, 0]))
             self._root.send_event(close, X.SubstructureRedirectMask)
             self._display.sync()
+            settle(self._screen, _QUIT_QUIET, limit)
+        if self._windows():  # It asks whether to save, or is slow to close.
             settle(self._screen, _STEP_QUIET, limit)
         if not self._windows():
             with suppress(subprocess.TimeoutExpired):
                 self._application.wait(limit)
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGTERM)  # from the first process of a PID namespace, this reaches only the sandbox
-        settle(self._screen, _STEP_QUIET, limit)
+        settle(self._screen, _QUIT_QUIET, limit)
+
+    def _has_popup(self) -> bool:
+        """Whether a menu or the like is open. The window manager's own windows lie off the screen."""
+        for window in self._root.query_tree().children:
+            with suppress(XError):  # It has just gone.
+                attributes = window.get_attributes()
+                is_popup = attributes.override_redirect and attributes.map_state == X.IsViewable
+                if is_popup and attributes.win_class == X.InputOutput and window.get_geometry().width > 1:
+                    return True
+        return False
 
     def _settle(self, quiet: float, limit: float) -> bool:
         """Take a screenshot. True if the agent has closed the application, and no window is left."""
@@ -144,17 +165,22 @@ def main() -> None:
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    width, height, memory_mb, processes = map(int, sys.argv[1:])
+    bounds = Bounds(memory_mb, processes)
+    bounds.enforce()
     try:
-        session = Session(int(sys.argv[1]), int(sys.argv[2]))
-    except Crash as error:
-        sys.exit(_explained(error))
+        session = Session(width, height)
+    except Exception as error:
+        sys.exit(bounds.exceeded or _explained(error))
     socket.send_fds(channel, [b"\n"], [os.open(Path.home(), os.O_RDONLY), session.screenshot])
     for line in channel.makefile():
         method, arguments = json.loads(line)
         try:
             reply = {"result": getattr(session, method)(**arguments)}
         except Exception as error:  # the other side makes it a fault
-            reply = {"error": _explained(error)}
+            reply = {"fault": "crash", "error": _explained(error)}
+        if bounds.exceeded:
+            reply = {"fault": "limit", "error": bounds.exceeded}
         channel.sendall(json.dumps(reply).encode() + b"\n")
 
 

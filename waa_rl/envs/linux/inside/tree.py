@@ -18,6 +18,7 @@ Box = tuple[int, int, int, int]
 
 _MOST_CHILDREN = 2000
 _MOST_TEXT = 2000
+_TITLE_HEIGHT = 20
 _CLIPPING = {"scroll pane", "viewport", "document web", "table", "tree table", "layered pane"}
 _CELL = re.compile("[a-z]{1,3}[1-9][0-9]{0,5}")
 _MENUS = {"menu", "combo box"}
@@ -82,13 +83,21 @@ class _Walk:
 
     def application(self, node: Any) -> None:
         self._is_office = node.get_name() == "soffice"
+        layers: dict[tuple[Box, str], list[int]] = {}  # by box and title, the X windows that are still to be matched
+        windows = []
         for window in _children(node):
-            self._error = 0
             with suppress(GLib.Error):
-                box, title = _box(window), window.get_name()
-                fits = [(_likeness(box, x.box) + (x.title == title) / 4, n) for n, x in enumerate(self._windows)]
-                layer = max(fits)[1]
-                self._visit(window, None, layer, self._windows[layer].box)
+                states = window.get_state_set()
+                if states.contains(Atspi.StateType.SHOWING) and not states.contains(Atspi.StateType.ICONIFIED):
+                    windows.append((window, _box(window), window.get_name(), states.contains(Atspi.StateType.ACTIVE)))
+        for window, box, title, is_active in windows:
+            fits = [_likeness(box, x.box) + (x.title == title) / 4 for x in self._windows]
+            best = layers.setdefault((box, title), [layer for layer, fit in enumerate(fits) if fit == max(fits)])
+            if best:  # Among windows that look alike, the active one is on top.
+                layer = best[0] if len(best) == 1 else best.pop(-1 if is_active else 0)
+                self._error = 0
+                with suppress(GLib.Error):
+                    self._visit(window, None, layer, self._windows[layer].box)
 
     def _visit(self, node: Any, parent: int | None, layer: int, clip: Box, in_menu: bool = False) -> None:
         """`layer` is the X window that the parent is drawn in."""
@@ -122,9 +131,15 @@ class _Walk:
         return box[0], box[1] + self._error, box[2], box[3] + self._error
 
     def _add(self, name: str, role: str, text: str, box: Box, parent: int | None, layer: int) -> int:
-        covered = any(_holds_middle(window.box, box) for window in self._windows[layer + 1 :])
+        above = self._windows[layer + 1 :]
+        covered = any(_holds_middle(window.box, box) for window in above)
+        # A window is seen by its title bar, and a menu or a tooltip passes by, so neither hides anything for long.
+        left, top, right, _ = self._windows[layer].box
+        face = _overlap((left, top, right, top + _TITLE_HEIGHT), self._screen) if parent is None else box
+        hidden = any(_holds_middle(window.box, face) for window in above if not window.popup)
         text = text.replace("\ufffc", "")  # which stands for a child
-        self.found.append({"name": name, "role": role, "text": text, "box": box, "covered": covered, "parent": parent})
+        about = {"name": name, "role": role, "text": text, "box": box, "parent": parent}
+        self.found.append(about | {"covered": covered, "hidden": hidden})
         return len(self.found) - 1
 
     def _words(self, node: Any, text: str, parent: int, layer: int) -> None:

@@ -11,7 +11,8 @@ files:
 open: Documents/guide.html
 check:
   .config/chromium/Default/Bookmarks:
-    contains: ['"name": "$label"', Documents/guide.html]
+    settings:
+      file://$home/Documents/guide.html: $label
 expert:
   - click: Bookmark this tab
     why: The star in the address bar bookmarks the page.

@@ -14,8 +14,11 @@ params:
   d1: = d // 10
   d2: = d % 10
   result: = (a + b) * c - d
+allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
 shows:
-  - {role: text, text: $result}
+  any_of:
+    - {role: text, text: $result}
+    - {role: table cell, text: $result}  # in Paper Mode
 expert:
   - click: {role: toggle button, name: (}
     why: The sum comes first, so I open a bracket.

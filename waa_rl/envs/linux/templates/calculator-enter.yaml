@@ -8,8 +8,11 @@ params:
   hundreds: = number // 100
   tens: = number // 10 % 10
   ones: = number % 10
+allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
 shows:
-  - {role: text, text: $number}
+  any_of:
+    - {role: text, text: $number}
+    - {role: table cell, text: $number}  # in Paper Mode
 expert:
   - click: {role: toggle button, name: $hundreds}
     why: The first digit of $number is $hundreds.

@@ -6,8 +6,11 @@ instruction:
 params:
   root, other: 32..999
   square: = root * root
+allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
 shows:
-  - {role: text, text: $root}
+  any_of:
+    - {role: text, text: $root}
+    - {role: table cell, text: $root}  # in Paper Mode
 expert:
   - type: $square
     why: The calculator takes digits from the keyboard, so I type $square.

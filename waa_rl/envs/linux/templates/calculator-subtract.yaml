@@ -11,8 +11,11 @@ params:
   b1: = b // 10
   b2: = b % 10
   result: = a - b
+allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
 shows:
-  - {role: text, text: $result}
+  any_of:
+    - {role: text, text: $result}
+    - {role: table cell, text: $result}  # in Paper Mode
 expert:
   - click: {role: toggle button, name: $a1}
     why: I enter $a, beginning with $a1.

@@ -1,21 +1,59 @@
-"""Writes a template's files into the episode's folder. A command line is short, so they come in several calls."""
+"""Sets up a template's episode. A command line is short, so the files come in several calls.
+
+The episode's folder is Tasks/NAME. Its private folder holds the checker, a copy of the starting files, and a list of
+the user's other files, by which the check notices what an episode has left outside its own folder.
+"""
 
 import base64
+import json
 import re
 import shutil
+import stat
 from pathlib import Path
+from typing import Optional
+
+TASKS, PRIVATE = "~/Tasks", "~/AppData/Local/waa_rl"
+START, OUTSIDE = "start", "outside.json"
+
+Piece = tuple[str, str, Optional[str]]
+"""Where it goes, a path, and base64 to append to that file or None for a folder."""
+
+_EPISODE = re.compile("task-[0-9a-f]{8}")
+_WATCHED = ("Desktop", "Documents", "Downloads", "Music", "Pictures", "Videos", "Tasks")
+_MOST_OUTSIDE = 20_000
 
 
-def main(folder: str, first: bool, pieces: list[tuple[str, str | None]]) -> None:
-    """A piece is a path, with base64 to append to it or None for a folder."""
-    root = Path(folder).expanduser()
+def outside() -> dict[str, Optional[str]]:
+    """The user's own folders and the files beside them. A file is known by its size and time, and a folder is None."""
+    home = Path("~").expanduser()
+    found: dict[str, Optional[str]] = {}
+    places = [place for place in sorted(home.iterdir()) if place.name in _WATCHED or place.is_file()]
+    for place in places:
+        try:
+            status = place.lstat()
+            is_folder = stat.S_ISDIR(status.st_mode) and not getattr(status, "st_reparse_tag", False)
+            if is_folder and len(places) < _MOST_OUTSIDE:
+                places += [inner for inner in sorted(place.iterdir()) if not _EPISODE.fullmatch(inner.name)]
+        except OSError:  # It has just gone, or Windows keeps it to itself.
+            continue
+        name = f"~/{place.relative_to(home).as_posix()}"
+        found[name] = None if stat.S_ISDIR(status.st_mode) else f"{status.st_size} {status.st_mtime_ns}"
+    return found
+
+
+def main(name: str, first: bool, pieces: list[Piece]) -> None:
+    task, private = Path(TASKS, name).expanduser(), Path(PRIVATE, name).expanduser()
     if first:
-        for earlier in root.parent.glob("task-*"):
-            if re.fullmatch("task-[0-9a-f]{8}", earlier.name):
-                shutil.rmtree(earlier, ignore_errors=True)  # what a program still holds goes next time
-        root.mkdir(parents=True)
-    for path, data in pieces:
-        (root / path if data is None else (root / path).parent).mkdir(parents=True, exist_ok=True)
-        if data is not None:
-            with (root / path).open("ab") as file:
-                file.write(base64.b64decode(data))
+        for earlier in [*task.parent.glob("task-*"), *private.parent.glob("task-*")]:
+            if _EPISODE.fullmatch(earlier.name):
+                shutil.rmtree(earlier, ignore_errors=True)  # What a program still holds goes next time.
+        task.mkdir(parents=True)
+        (private / START).mkdir(parents=True)
+        (private / OUTSIDE).write_text(json.dumps(outside()))
+    roots = {"private": [private], "start": [private / START], "task": [task], "both": [private / START, task]}
+    for where, path, data in pieces:
+        for root in roots[where]:
+            (root / path if data is None else (root / path).parent).mkdir(parents=True, exist_ok=True)
+            if data is not None:
+                with (root / path).open("ab") as file:
+                    file.write(base64.b64decode(data))

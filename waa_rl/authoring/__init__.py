@@ -1,0 +1,1 @@
+"""Making tasks, and proving their rewards. It needs no torch."""

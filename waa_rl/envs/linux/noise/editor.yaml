@@ -1,0 +1,10 @@
+paths:
+  - .config/Mousepad/accels.scm
+  - .local/share/Mousepad
+  - .config/enchant
+settings:
+  .config/glib-2.0/settings/keyfile:
+    noise:
+      - org/xfce/mousepad/state/window
+      - org/xfce/mousepad/state/search  # The options of the last search.
+      - org/xfce/mousepad/state/application/session

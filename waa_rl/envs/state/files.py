@@ -1,0 +1,159 @@
+"""The files of a state, and reading a state from a folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Optional
+
+from waa_rl.envs.state.bounded import MAX_FILE_BYTES, Parts, Unreadable, ZipReader, decoded
+from waa_rl.envs.state.documents import read_document
+from waa_rl.envs.state.workbooks import read_csv, read_workbook
+
+MAX_ENTRIES = 30_000
+MAX_STATE_BYTES = 256 * 2**20
+
+TEXT, ENCODING, LINE_ENDS, CONTENT = "text", "encoding", "line ends", "content"
+"""A text file has the first three keys. Any file that cannot be read further has the last."""
+
+
+class File:
+    data: bytes
+    permissions = ""
+    """How it differs from an ordinary file, which is visible and writable and is no program."""
+
+    def outline(self, path: str) -> Parts:
+        """At least the keys that a check can ask for. A file that a template describes knows them without its bytes."""
+        return read_parts(path, self.data)
+
+
+class Stored(File):
+    def __init__(self, data: bytes, permissions: str = "") -> None:
+        self.data, self.permissions = data, permissions
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stored) and (self.data, self.permissions) == (other.data, other.permissions)
+
+    def __repr__(self) -> str:
+        return f"Stored({hashlib.sha256(self.data).hexdigest()})"
+
+
+class Refused(File):
+    """Something whose bytes are not read, such as a link."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    @property
+    def data(self) -> bytes:  # type: ignore[override]
+        raise Unreadable(self.reason)
+
+
+State = dict[str, Optional[File]]
+"""By path, with forward slashes. None is a folder."""
+
+
+def suffix_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower()  # noqa: PTH122 (a Path costs ten times as much)
+
+
+def parents_of(path: str) -> list[str]:
+    """The folders that hold `path`, from the outermost."""
+    return [path[:place] for place, letter in enumerate(path) if letter == "/"]
+
+
+def with_folders(files: State) -> State:
+    """With an entry for each folder that the paths imply."""
+    return {**dict.fromkeys(folder for path in files for folder in parents_of(path)), **files}
+
+
+def digest(data: bytes) -> Parts:
+    return {CONTENT: hashlib.sha256(data).hexdigest()[:16]}
+
+
+def read_parts(path: str, data: bytes) -> Parts:
+    """Raises one of `DAMAGED` if the file is not what its name says."""
+    suffix = suffix_of(path)
+    if suffix == ".xlsx":
+        return read_workbook(data)
+    if suffix == ".docx":
+        return read_document(data)
+    if suffix == ".zip":
+        archive = ZipReader(data)
+        return {name: archive.checksum(name) for name in archive.names}
+    try:
+        text = decoded(data, "strict")
+    except UnicodeDecodeError:
+        return read_csv(data) if suffix == ".csv" else digest(data)
+    if suffix == ".csv":
+        return read_csv(data) | text_form(data)
+    return {TEXT: text.rstrip("\n")} | text_form(data)  # Many editors add a last line end by themselves.
+
+
+def text_form(data: bytes) -> Parts:
+    """The encoding and the line ends of a text file."""
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "replace").rstrip("\r\n") or "\n"
+    line_ends = "crlf" if "\r\n" in text else "cr" if "\r" in text else "lf"
+    return {ENCODING: "utf-8-bom" if encoding == "utf-8-sig" else encoding[:6], LINE_ENDS: line_ends}
+
+
+def read_state(root: str, skip: Callable[[str], bool] = lambda path: False) -> State:
+    """All that lies below `root`, but for the paths to `skip`. It follows no link, and stops at fixed limits.
+
+    An application must not be replacing files meanwhile. On Windows, a file that one holds raises OSError.
+    """
+    state: State = {}
+    bytes_left = MAX_STATE_BYTES
+    folders = [PurePosixPath()]
+    for folder in folders:
+        try:
+            names = sorted(entry.name for entry in Path(root, folder).iterdir())
+        except OSError as error:
+            if os.name == "nt" or folder == PurePosixPath():
+                raise
+            state[str(folder)] = Refused(f"it cannot be opened: {error.strerror}")
+            continue
+        for name in names:
+            path = str(folder / name)
+            if skip(path):
+                continue
+            if len(state) == MAX_ENTRIES:
+                return {**state, path: Refused(f"there are over {MAX_ENTRIES} files")}
+            entry = state[path] = _read_entry(Path(root, path), min(bytes_left, MAX_FILE_BYTES))
+            if entry is None:
+                folders.append(folder / name)
+            elif isinstance(entry, Stored):
+                bytes_left -= len(entry.data)
+    return state
+
+
+def _read_entry(place: Path, most_bytes: int) -> File | None:
+    try:
+        status = place.lstat()
+        if stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", False):
+            return Refused("it is a link")
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return Refused("it is not an ordinary file")
+        if status.st_size > most_bytes:
+            return Refused("it is too large")
+        return Stored(place.read_bytes(), _permissions(status))
+    except OSError as error:
+        if os.name == "nt":  # There a refusal means that a program holds the file, which says nothing of the agent.
+            raise
+        return Refused(f"it cannot be opened: {error.strerror}")
+
+
+def _permissions(status: os.stat_result) -> str:
+    marks = {
+        "read-only": not status.st_mode & stat.S_IWUSR,
+        "executable": status.st_mode & stat.S_IXUSR and os.name != "nt",  # Windows goes by the file's ending.
+        "hidden": getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN,
+    }
+    return ", ".join(name for name, applies in marks.items() if applies)

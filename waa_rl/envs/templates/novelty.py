@@ -1,0 +1,46 @@
+"""Whether held-out values make a variant that training never meets.
+
+A drawn value that shows in the instruction or the files settles it, because each value has one side. A computed value
+has none: the square of a held-out number is never that of a training one, but its last digit often is. There, draws
+from both sides are compared.
+"""
+
+from contextlib import suppress
+from functools import cached_property
+
+from waa_rl.envs.templates.params import Params
+from waa_rl.errors import UserError
+
+_HELD_OUT_DRAWS, _TRAINING_DRAWS = 40, 100
+
+
+class Novelty:
+    """Its methods take the names of the parameters in what a variant asks and sets up."""
+
+    def __init__(self, params: Params, home: str) -> None:
+        self._params, self._home = params, home
+
+    def is_new(self, values: dict[str, str], names: tuple[str, ...]) -> bool:
+        return self._params.show_a_drawn_value(names, values) or self._sides_differ(names)
+
+    def can_be_new(self, names: tuple[str, ...]) -> bool:
+        return self._params.show_a_drawn_value(names) or self._sides_differ(names)
+
+    def _sides_differ(self, names: tuple[str, ...]) -> bool:
+        if not (names and self._params.draws):
+            return False
+        held_out, training = ({tuple(values.get(name) for name in names) for values in side} for side in self._draws)
+        return held_out.isdisjoint(training)
+
+    @cached_property
+    def _draws(self) -> tuple[list[dict[str, int]], list[dict[str, int]]]:
+        return self._sample(_HELD_OUT_DRAWS, held_out=True), self._sample(_TRAINING_DRAWS, held_out=False)
+
+    def _sample(self, count: int, *, held_out: bool) -> list[dict[str, int]]:
+        """It keeps the values' hashes, as the values may be long."""
+        found = []
+        for number in range(count):
+            with suppress(UserError):  # These values make no task.
+                values = self._params.draw(("sample", number), held_out=held_out, home=self._home)
+                found.append({name: hash(value) for name, value in values.items()})
+        return found

@@ -1,0 +1,41 @@
+"""Judges a template's episode, by comparing its folder and the user's other files with their state at the start."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from waa_rl.envs.state.files import State, Stored, read_state
+from waa_rl.envs.state.noise import Noise, Patterns
+from waa_rl.envs.templates.checks import Expectation
+from waa_rl.envs.templates.unasked import Check
+from waa_rl.envs.waa.in_guest.task_files import OUTSIDE, PRIVATE, START, TASKS, outside
+
+PASSED, FAILED = "passed", "failed: "
+
+NOISE = Noise(
+    Patterns(
+        [
+            "~/.*",
+            "~/[Nn][Tt][Uu][Ss][Ee][Rr].*",  # The registry.
+            "~/Desktop/Microsoft Edge.lnk",  # Each update of Edge puts it back.
+            "~/Documents/Custom Office Templates",
+        ]
+    )
+)
+
+
+def _as_state(listing: dict[str, str | None]) -> State:
+    """The first byte is no text, so a change is reported as one of the whole content."""
+    return {path: None if stamp is None else Stored(b"\xff" + stamp.encode()) for path, stamp in listing.items()}
+
+
+def main(name: str, expected: dict[str, Expectation], allowed: tuple[tuple[str, str], ...]) -> None:
+    task, private = Path(TASKS, name).expanduser(), Path(PRIVATE, name).expanduser()
+    skip = NOISE.skipper(expected)
+    before = read_state(str(private / START), skip) | _as_state(json.loads((private / OUTSIDE).read_text()))
+    if task.is_dir():
+        failure = Check(expected, allowed).failure(before, read_state(str(task), skip) | _as_state(outside()), NOISE)
+    else:
+        failure = "the episode's folder is gone"
+    print(FAILED + json.dumps(failure) if failure else PASSED, end="")

@@ -1,0 +1,35 @@
+"""A night that is resumed must be judged on the same tasks at both ends."""
+
+import logging
+
+from waa_rl.envs import Env, TaskSet
+from waa_rl.envs.base import fingerprints
+from waa_rl.errors import named
+from waa_rl.tracking.collection import fingerprints_in, is_outdated
+from waa_rl.tracking.evaluation import edited_tasks, read_result
+from waa_rl.tracking.night import EVALUATIONS, Night
+from waa_rl.tracking.split import Split
+from waa_rl.tracking.subject import holds_evaluation
+
+log = logging.getLogger(__name__)
+
+_USED_BY = {"collect": "teach", "probe": "rl"}
+
+
+def keep_to_its_tasks(night: Night, env: Env, tasks: TaskSet) -> None:
+    """Refuses other held-out tasks, and reopens the stages whose scores are of tasks that have been edited since."""
+    if night.held_out is not None and holds_evaluation(night.folder("start")):
+        Split(held_out=night.held_out).hold_out(env, tasks, night.path)
+    night.held_out = {task.id: task.fingerprint for task in tasks.held_out}
+    current = fingerprints(env, tasks)
+    for name in filter(night.done, (*EVALUATIONS, *_USED_BY)):
+        folder = night.folder(name)
+        if name in EVALUATIONS:
+            edited = edited_tasks(read_result(folder, 0).outcomes, current)
+        elif night.stages[_USED_BY[name]].status == "waiting":
+            edited = {task for task, was in fingerprints_in(folder).items() if is_outdated(was, current.get(task))}
+        else:
+            continue
+        if edited:
+            log.warning("Edited since the stage %s, which plays them again: %s.", name, named(edited))
+            night.stages[name].status = "begun"

@@ -1,0 +1,61 @@
+"""Which stored scores of a served model still hold. A server can answer to the same name with other weights."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from waa_rl.actions.types import from_record
+from waa_rl.agents import Agent, Context
+from waa_rl.concurrency import gather_or_cancel
+from waa_rl.config.schema import Config
+from waa_rl.envs import Desktop
+from waa_rl.episode import Fault, Observation, Task, Turn
+from waa_rl.errors import UserError
+from waa_rl.rollout.schedule import EVAL
+from waa_rl.tracking.console import progress
+from waa_rl.tracking.episodes import record_path, records_of, screen_path
+from waa_rl.tracking.evaluation import Outcome
+
+
+async def unconfirmed(agent: Agent, config: Config, run: Path, outcomes: list[Outcome]) -> set[int]:
+    """The places whose episodes the model would not play again word for word. Asking it takes no desktop."""
+    if not outcomes:
+        return set()
+    folder = run / "episodes"
+    path = record_path(folder, 0, "eval")
+    records = {record["group"]: record for record in records_of(path) if "turns" in record} if path.exists() else {}
+    confirmed: set[int] = set()
+    waiting, asked = iter(outcomes), 0
+    with progress("checking the served model", len(outcomes), last_line=False) as show:
+
+        async def work() -> None:
+            nonlocal asked
+            for outcome in waiting:
+                record = records.get(outcome.number)
+                if record and await _repeats(agent, config, folder, outcome, record):
+                    confirmed.add(outcome.number)
+                asked += 1
+                show(asked, "")
+
+        try:
+            await gather_or_cancel(work() for _ in range(config.policy.max_requests))
+        except Fault as fault:
+            raise UserError(f"The model server failed while the stored scores were checked. {fault.message}.") from None
+    return {outcome.number for outcome in outcomes} - confirmed
+
+
+async def _repeats(agent: Agent, config: Config, folder: Path, outcome: Outcome, record: dict[str, Any]) -> bool:
+    turns: list[Turn] = []
+    for stored in record["turns"]:
+        try:
+            screen = await asyncio.to_thread(Observation, screen_path(folder, stored["screen"]).read_bytes())
+        except OSError:  # The screenshot is gone or damaged.
+            return False
+        seed = config.seed, EVAL, outcome.number, 0, outcome.faults, len(turns)
+        temperature, no_desktop = config.trainer.eval_temperature, cast(Desktop, None)
+        turn = await agent.act(Context(Task(**record["task"]), tuple(turns), screen, seed, temperature, no_desktop))
+        if turn is None or turn.reply.text != stored["text"]:
+            return False
+        turns.append(replace(turn, action=stored["action"] and from_record(stored["action"])))
+    return True

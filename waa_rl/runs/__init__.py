@@ -1,0 +1,1 @@
+"""What a run stores, apart from the code that runs it."""
