@@ -16,9 +16,9 @@ from waa_rl.actions import types as a
 from waa_rl.actions.keys import KEY_NAMES
 from waa_rl.config.parse import as_values, parse_config
 from waa_rl.envs.linux import LinuxDesktop, LinuxEnv, Widget, host
-from waa_rl.envs.linux.home import window_box, write_home
+from waa_rl.envs.linux.home import home_files, window_box
 from waa_rl.envs.linux.inputs import keysym
-from waa_rl.envs.linux.sandbox import Sandbox
+from waa_rl.envs.linux.sandbox import Limits, Sandbox
 from waa_rl.envs.linux.widgets import find
 from waa_rl.envs.templates import Target
 from waa_rl.episode import Fault
@@ -164,9 +164,10 @@ async def test_the_expert_is_paid(name):
 def test_the_audit_names_once_what_a_lost_expert_could_have_aimed_at(tmp_path):
     steps = "expert: [{click: Veiw, why: It has the modes.}]\nnear_misses: [expert: [click: Veiw]]"
     _, env = own_template(tmp_path, f"app: calculator\nshows: sin\n{steps}")
-    run(tmp_path / "run", "env=linux", f"env.templates={env.templates}", *AUDIT)
+    with pytest.raises(UserError, match="not clean for own"):
+        run(tmp_path / "run", "env=linux", f"env.templates={env.templates}", *AUDIT)
     (entry,) = read(tmp_path / "run/tasks.json")
-    assert [trial.get("turns") for trial in entry["audit"]["trials"]] == [None, 2, 2]  # it waits, then gives up
+    assert [trial.get("turns") for trial in entry["audit"]["trials"][:3]] == [None, 2, 2]  # it waits, then gives up
     (issue,) = (issue for issue in entry["issues"] if issue.startswith("audit: "))
     assert "does not pay: expert" in issue and "step 1 finds no {name: Veiw}. Did you mean" in issue
     assert "menu [File, Edit, View" in issue
@@ -350,7 +351,7 @@ async def test_the_sandbox_has_no_network_none_of_our_files_and_bounded_room(tmp
     monkeypatch.setenv("OUR_VARIABLE", "1")
     (ours := tmp_path / "ours.txt").write_text("right")
     task, env = own_template(tmp_path, "app: files\ncheck: {linked.txt: {text: right}}")
-    sandbox = Sandbox((640, 480), 32, 180)
+    sandbox = Sandbox((640, 480), Limits(32, 768, 1024), 180)
     try:
         await sandbox.start()
         await sandbox.call("start", command=["python3", "-c", REPORT, str(ours), __file__, "/usr/bin"], limit=15)
@@ -383,8 +384,8 @@ def test_the_file_manager_is_offered_only_the_applications_that_are_installed(tm
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/mousepad").touch()
     monkeypatch.setattr(host, "_USR", tmp_path)
-    write_home(tmp_path, (0, 0, 640, 480))
-    assert [path.name for path in (tmp_path / ".local/share/applications").iterdir()] == ["editor.desktop"]
+    launchers = [path for path in home_files((0, 0, 640, 480)) if path.endswith(".desktop")]
+    assert launchers == [".local/share/applications/editor.desktop"]
 
 
 @pytest.mark.parametrize(
@@ -423,8 +424,9 @@ def test_the_manuals_first_task_is_proven_and_trained_on(tmp_path):
     own = "env=linux", f"env.templates={tmp_path / 'my_tasks'}"
     run(tmp_path / "audit", *own, *AUDIT)
     (entry,) = read(tmp_path / "audit/tasks.json")
-    assert entry["audit"]["verdict"] == "clean" and [t["score"] for t in entry["audit"]["trials"]] == [0, 1, 0, 0]
-    assert entry["audit"]["trials"][-1]["note"].startswith("Documents/")  # the author is told why it earned 0
+    own_trials = [trial for trial in entry["audit"]["trials"] if not trial["invented"]]
+    assert entry["audit"]["verdict"] == "clean" and [trial["score"] for trial in own_trials] == [0, 1, 0, 0]
+    assert own_trials[-1]["note"].startswith("Documents/")  # the author is told why it earned 0
     short = "trainer.steps=1", "trainer.tasks_per_step=1", "algo.group_size=2", "trainer.eval_episodes=0"
     run(tmp_path / "trained", *own, *short, "env.max_steps=1")
     (row,) = numbers(tmp_path / "trained")

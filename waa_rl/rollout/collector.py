@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,6 +29,7 @@ class Collector:
     def __init__(self, config: Config, tasks: Sequence[Task], pool: Pool, agent: Agent, kept: Collection) -> None:
         self._config, self._pool, self._agent, self._kept = config, pool, agent, kept
         self._tasks = [tasks[place] for place in np.random.default_rng(config.seed).permutation(len(tasks))]
+        self._untried = deque(self._tasks)
         self._once = ids_matching("collect.once", config.collect.once, tasks)
         self._number = kept.last
         self._running: Counter[str] = Counter()
@@ -67,17 +68,22 @@ class Collector:
         if self._kept.episodes + self._running.total() >= settings.episodes:
             return None
 
+        unusable = self._pool.unusable()
+
         def wanted(task: Task) -> bool:
             most = 1 if task.id in self._once else settings.successes
             enough = most and counts[task.id].successes + self._running[task.id] >= most
             if settings.until_varied:
                 enough = counts[task.id].settled(settings, self._running[task.id])
-            return not enough and self._unscored[task.id] < _MOST_UNSCORED and self._pool.usable(task)
+            return not enough and self._unscored[task.id] < _MOST_UNSCORED and task.id not in unusable
 
         def rank(task: Task) -> tuple[bool, int]:
             tries = counts[task.id].episodes + self._running[task.id]
             return not settings.until_varied and (counts[task.id].successes > 0 or tries >= settings.tries), tries
 
+        while self._untried:  # None ranks before these, and taking the next costs the same however many they are.
+            if rank(task := self._untried.popleft()) == (False, 0) and wanted(task):
+                return task
         return min(filter(wanted, self._tasks), key=rank, default=None)
 
     async def _attempt(self, task: Task, number: int) -> Group:

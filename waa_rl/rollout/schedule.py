@@ -21,8 +21,9 @@ FIRST_SELECTION = 500_000
 """Selection episodes count their places and variants from here, beyond the reach of any evaluation."""
 
 
-def _usable(tasks: Sequence[Task], pool: Pool) -> list[Task]:
-    if usable := [task for task in tasks if pool.usable(task)]:
+def _usable(tasks: Sequence[Task], pool: Pool) -> Sequence[Task]:
+    unusable = pool.unusable()
+    if usable := [task for task in tasks if task.id not in unusable] if unusable else tasks:
         return usable
     raise UserError(f"No task is left to train on.\n{pool.refusals()}")
 

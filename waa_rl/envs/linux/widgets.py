@@ -55,7 +55,7 @@ def from_records(records: Sequence[Mapping[str, Any]], without: Obstacle | None 
 
 def parts_named(targets: Sequence[Target]) -> list[str]:
     """The cells and words that these targets could mean."""
-    names = (name for target in targets for name in (target.cell, target.name, target.text) if name)
+    names = (name for target in targets for name in (target.cell, target.name, target.text, target.line) if name)
     return sorted({name.casefold() for name in names})
 
 
@@ -67,6 +67,8 @@ def _plain(text: str) -> str:
 def _matches(widget: Widget, target: Target) -> bool:
     role = "table cell" if target.cell else target.role and _SAME_ROLE.get(target.role, target.role)
     pairs = (target.cell or target.name, widget.name), (role, widget.role), (target.text, widget.text)
+    if target.line and _plain(target.line) not in map(_plain, widget.text.split("\n")):
+        return False
     return all(wanted is None or _plain(wanted) == _plain(found) for wanted, found in pairs)
 
 
@@ -102,5 +104,5 @@ def _neighbour(widget: Widget, widgets: Sequence[Widget]) -> Widget | None:
 def in_its_place(target: Target, widgets: Sequence[Widget]) -> str:
     """A clause that says what the widgets of a missing target's role show. Empty if they are none or many."""
     alike = _all(Target(role=target.role), widgets) if target.role else []
-    shown = [widget.name if target.text is None else widget.text for widget in alike]
+    shown = [widget.text if target.text or target.line else widget.name for widget in alike]
     return f", but {' and '.join(map(brief, shown))}" if 0 < len(shown) <= _MOST_ALIKE else ""

@@ -85,7 +85,11 @@ class Pool:
 
     def usable(self, task: Task) -> bool:
         """False once every desktop has found that the task pays for nothing or cannot be scored."""
-        return any(task.id not in slot.refused for slot in self._slots)
+        return task.id not in self.unusable()
+
+    def unusable(self) -> set[str]:
+        """The ids of the tasks that are not `usable`."""
+        return set.intersection(*(set(slot.refused) for slot in self._slots))
 
     def leaks(self, task: Task) -> bool:
         return any(slot.leaks(task) for slot in self._slots)

@@ -15,6 +15,7 @@ from waa_rl.envs.templates.variant import Platform, Variant
 from waa_rl.episode import Task
 from waa_rl.errors import UserError, named
 from waa_rl.files import visible_files
+from waa_rl.imports import collector_paused
 from waa_rl.limits import MAX_TEMPLATES
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,25 @@ def layout_seed(task: Task) -> int:
     return int(task.spec.get("layout", task.seed))
 
 
+def _read(paths: Sequence[Path], platform: Platform) -> dict[str, Template]:
+    """By id. It names the mistakes of several files at once."""
+    templates: dict[str, Template] = {}
+    by_name: dict[str, Path] = {}
+    mistakes: list[str] = []
+    for path in paths:
+        try:
+            if (other := by_name.setdefault(path.stem.casefold(), path)) != path:
+                raise UserError(f"{other} and {path} would both be the task {path.stem}. Rename one.")
+            templates[path.stem] = Template(path, platform)
+        except UserError as error:
+            mistakes.append(str(error))
+            if len(mistakes) == _MOST_MISTAKES:
+                break
+    if mistakes:
+        raise UserError("\n".join(mistakes))
+    return templates
+
+
 class Library:
     def __init__(self, setting: str, shipped: Path, platform: Platform) -> None:
         self._platform = platform
@@ -74,20 +94,8 @@ class Library:
         if not 0 < len(paths) <= MAX_TEMPLATES:
             problem = f"env.templates={setting} holds {len(paths)} templates (*.yaml), and needs 1 to {MAX_TEMPLATES}."
             raise UserError("\n".join([problem, *self.warnings]))
-        self.templates: dict[str, Template] = {}
-        by_name: dict[str, Path] = {}
-        mistakes: list[str] = []
-        for path in paths:
-            try:
-                if (other := by_name.setdefault(path.stem.casefold(), path)) != path:
-                    raise UserError(f"{other} and {path} would both be the task {path.stem}. Rename one.")
-                self.templates[path.stem] = Template(path, platform)
-            except UserError as error:
-                mistakes.append(str(error))
-                if len(mistakes) == _MOST_MISTAKES:
-                    break
-        if mistakes:
-            raise UserError("\n".join(mistakes))
+        with collector_paused():
+            self.templates = _read(paths, platform)
 
     def tasks(self) -> list[Task]:
         """The first training variant of each template."""

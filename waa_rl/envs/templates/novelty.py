@@ -19,12 +19,15 @@ class Novelty:
 
     def __init__(self, params: Params, home: str) -> None:
         self._params, self._home = params, home
+        self._can_be_new: dict[tuple[str, ...], bool] = {}
 
     def is_new(self, values: dict[str, str], names: tuple[str, ...]) -> bool:
         return self._params.show_a_drawn_value(names, values) or self._sides_differ(names)
 
     def can_be_new(self, names: tuple[str, ...]) -> bool:
-        return self._params.show_a_drawn_value(names) or self._sides_differ(names)
+        if names not in self._can_be_new:
+            self._can_be_new[names] = self._params.show_a_drawn_value(names) or self._sides_differ(names)
+        return self._can_be_new[names]
 
     def _sides_differ(self, names: tuple[str, ...]) -> bool:
         if not (names and self._params.draws):

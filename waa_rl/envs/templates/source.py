@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import yaml
@@ -38,6 +39,11 @@ def _pieces(written: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         end = match.end()
     fixed[-1] += written[end:]
     return tuple(names), tuple(fixed)
+
+
+def count_names(texts: Iterable[str]) -> Counter[str]:
+    """How often these texts use each parameter."""
+    return Counter([name for text in texts if "$" in text for name in _pieces(text)[0]])
 
 
 @dataclass(slots=True)
@@ -74,19 +80,13 @@ class Node:
     def names(self) -> tuple[str, ...]:
         return _pieces(self.written)[0]
 
-    def texts(self) -> Iterator[str]:
+    def texts(self) -> list[str]:
         """Every text here and below, keys included, as written."""
-        if isinstance(self.value, str):
-            yield self.value
-        for item in self.value if isinstance(self.value, list) else ():
-            yield from item.texts()
-        for key, value in self.value if isinstance(self.value, tuple) else ():
-            yield key.written
-            yield from value.texts()
-
-    def all_names(self) -> Counter[str]:
-        """How often each parameter is used, here and below."""
-        return Counter(name for text in self.texts() if "$" in text for name in _pieces(text)[0])
+        nodes = [self]
+        for node in nodes:
+            if not isinstance(node.value, str):
+                nodes += node.value if isinstance(node.value, list) else chain(*node.value)
+        return [node.value for node in nodes if isinstance(node.value, str)]
 
     def text(self, escape: Callable[[str], str] = str) -> str:
         written = self.written
@@ -154,19 +154,23 @@ class Node:
         return [item.given(self.params) for item in self.value] if isinstance(self.value, list) else [self]
 
     def pairs(self) -> list[tuple["Node", "Node"]]:
+        return [(key.given(self.params), value.given(self.params)) for key, value in self._pairs()]
+
+    def _pairs(self) -> tuple[tuple["Node", "Node"], ...]:
         if not isinstance(self.value, tuple):
             advice = "Leave out the dashes." if self.is_list else "A space must follow each colon."
             raise self.error(f"lines of `key: value` are needed here. {advice}")
-        return [(key.given(self.params), value.given(self.params)) for key, value in self.value]
+        return self.value
 
     def fields(self, known: Collection[str], required: Collection[str] = ()) -> dict[str, "Node"]:
         found: dict[str, Node] = {}
-        for key, value in self.pairs():
+        for key, value in self._pairs():
             if (name := key.written.casefold()) not in known:
                 hint = suggest(name, known) or f" {_QUOTE} if it holds a colon or comma."
                 raise key.error(f"{brief(key.written)} is no key here.{hint} The keys are: {', '.join(known)}.")
-            if found.setdefault(name, value) is not value:
+            if name in found:
                 raise key.error(f"`{name}` is given twice. Keep one.")
+            found[name] = value.given(self.params)
         if missing := [name for name in required if name not in found]:
             raise self.error(f"`{missing[0]}` is missing.")
         return found
@@ -233,7 +237,7 @@ class _Reader:
             raise here.error(
                 f"YAML would drop all from the # on. {_QUOTE}. A comment needs two spaces before # and one after."
             )
-        no_colon = depth and not event.value and self._text[start - 1] not in ":-"
+        no_colon = depth and not event.value and not self._text[:start].rstrip().endswith((":", "-"))
         # In [1,200,3] the commas are meant, and in [Rent, 1,200] one is not.
         thousands = _THOUSANDS.match(self._text, end - 1) and self._text[start - 2 : start] == ", "
         if not event.style and (no_colon or thousands):

@@ -31,11 +31,14 @@ class Target:
     """Among the matches, from 1; negative from the end."""
     at: tuple[float, float] = (0.5, 0.5)
     """Where in its box to aim, as fractions of the width and height."""
+    line: str | None = None
+    """One whole line of its text."""
     neighbour: bool = False
     """It means the next widget of the same kind beside the match. Only the audit asks for that."""
 
     def __str__(self) -> str:
-        parts = {"name": self.name, "role": self.role, "text": self.text, "cell": self.cell, "nth": self.nth}
+        parts = {"name": self.name, "role": self.role, "text": self.text, "line": self.line}
+        parts |= {"cell": self.cell, "nth": str(self.nth) if self.nth else None}
         own = [f"{key}: {value}" for key, value in (parts | {"in": self.inside}).items() if value is not None]
         return "{" + ", ".join(own) + "}"
 
@@ -56,9 +59,9 @@ class Step:
 def read_target(node: Node) -> Target:
     if node.is_text:
         return Target(node.filled())
-    fields = node.fields(["name", "role", "text", "cell", "in", "nth", "at"])
-    if not fields.keys() & {"name", "role", "text", "cell"}:
-        raise node.error("a target needs a name, role, text or cell.")
+    fields = node.fields(["name", "role", "text", "line", "cell", "in", "nth", "at"])
+    if not fields.keys() & {"name", "role", "text", "line", "cell"}:
+        raise node.error("a target needs a name, role, text, line or cell.")
     name, role, text, cell = (fields[key].text() if key in fields else None for key in ("name", "role", "text", "cell"))
     if cell is not None and not re.fullmatch("[A-Za-z]{1,3}[1-9][0-9]*", cell):
         raise fields["cell"].error(f"{brief(cell)} is no cell. Write one address, as B5.")
@@ -68,7 +71,8 @@ def read_target(node: Node) -> Target:
     if len(at) != 2:
         raise fields["at"].error("`at` is two fractions of the widget's box, as [0.9, 0.5].")
     inside = read_target(fields["in"]) if "in" in fields else None
-    return Target(name, role, text, cell and cell.upper(), inside, nth, (at[0], at[1]))
+    line = fields["line"].filled() if "line" in fields else None
+    return Target(name, role, text, cell and cell.upper(), inside, nth, (at[0], at[1]), line)
 
 
 def read_shown(node: Node) -> tuple[Target, ...]:

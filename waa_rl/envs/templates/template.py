@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from waa_rl.envs.state.files import State, Stored
@@ -15,7 +15,7 @@ from waa_rl.envs.templates.expectations import read_allow, read_check
 from waa_rl.envs.templates.novelty import Novelty
 from waa_rl.envs.templates.params import Params, hashed
 from waa_rl.envs.templates.siblings import names_a_window, rivals_of, sibling_values
-from waa_rl.envs.templates.source import PLACEHOLDER, Node, parse
+from waa_rl.envs.templates.source import PLACEHOLDER, Node, count_names, parse
 from waa_rl.envs.templates.steps import Target, finished, read_shown, read_steps, turns_needed
 from waa_rl.envs.templates.unasked import Check
 from waa_rl.envs.templates.variant import Platform, Solution, Variant
@@ -62,15 +62,16 @@ class Template:
         self._params = Params(fields.get("params"))
         self._misses = self._fields["near_misses"].items() if "near_misses" in self._fields else []
         self._phrasings = fields["instruction"].items()
-        self._uses = {name: node.all_names() for name, node in self._fields.items() if name != "params"}
-        self._written_size = sum(map(len, root.texts()))
+        texts = {key: node.texts() for key, node in self._fields.items()}
+        self._uses = {key: count_names(written) for key, written in texts.items() if key != "params"}
+        self._written_size = sum(map(len, chain(*texts.values())))
         self._novelty = Novelty(self._params, platform.home)
         self._read_first_variants()
 
     def _read_first_variants(self) -> None:
         """It keeps only what a listing needs of them, because a variant can be large and templates can be many."""
         # A draw passes over values that make no task, so a mistake in them would not show there.
-        raw = {seed: self._build(self._values(seed), seed) for seed in (0, FIRST_TRAINING_SEED)}
+        raw = {seed: self._build(self._values(seed), seed, task_only=seed > 0) for seed in (0, FIRST_TRAINING_SEED)}
         for values in islice(self._params.each_listed_value(raw[0].params), _TRIED):
             self._build(values, 0)
         for miss in self._misses:
@@ -80,7 +81,7 @@ class Template:
         )
         self.has_held_out_variants = self._novelty.is_new(held_out.params, self._shown_names(0))
         self.fingerprint = self._fingerprint(held_out)
-        self.expert_turns = turns_needed(training.expert) if training.expert else None
+        self.expert_turns = turns_needed(held_out.expert) if held_out.expert else None
         self.first_paths = tuple(training.files)
         self.first_size, self.first_text_size = size_of(training.files), self._text_size(held_out.params)
         self._first_tasks = {0: self._task(held_out, 0), FIRST_TRAINING_SEED: self._task(training, FIRST_TRAINING_SEED)}
@@ -181,7 +182,7 @@ class Template:
         """A held-out variant must be new, so it passes over a phrasing that names no parameter if it has to."""
         place = hashed(seed, "phrasing") % len(self._phrasings)
         in_turn = self._phrasings[place:] + self._phrasings[:place]
-        if seed >= FIRST_TRAINING_SEED:
+        if seed >= FIRST_TRAINING_SEED or len(in_turn) == 1:
             return in_turn[0]
         return next((one for one in in_turn if self._novelty.can_be_new(self._names_with(one))), in_turn[0])
 
@@ -197,13 +198,16 @@ class Template:
         uses = (use for names in self._uses.values() for use in names.items())
         return self._written_size + sum(count * len(values.get(name, "")) for name, count in uses)
 
-    def _build(self, values: dict[str, str], seed: int) -> Variant:
+    def _build(self, values: dict[str, str], seed: int, *, task_only: bool = False) -> Variant:
+        """`task_only` leaves out the expert and the solution, which take longest."""
         fields, windows = {name: node.given(values) for name, node in self._fields.items()}, self._platform.windows
         if self._text_size(values) > MAX_VARIANT_TEXT:
             raise self.node("files").error(
                 f"with its parameters and aliases the template has over {MAX_VARIANT_TEXT:,} characters. "
                 "Bring large content in with `copy`."
             )
+        for key in ("expert", "solution") if task_only else ():
+            fields.pop(key, None)
         phrasings = [item.filled().strip() for item in fields["instruction"].items()]
         if not phrasings or max(map(len, phrasings)) > MAX_INSTRUCTION:
             raise fields["instruction"].error(f"an instruction has 1 to {MAX_INSTRUCTION} characters.")

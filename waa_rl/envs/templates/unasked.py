@@ -69,6 +69,9 @@ class _Asked:
         needed = {change.path for change in set(changes) - set(left) if not change.key and change.after}
         needed |= {path for path, wanted in self._expected.items() if not wanted.get("absent")}
         folders = {folder for path in needed for folder in parents_of(path)}
+        # A new file that the check does not name is judged as a whole, by the change that has no key.
+        whole = {change.path for change in changes if not change.key and change.path not in self._expected}
+        left = [change for change in left if not (change.key and change.path in whole)]
         return [change for change in left if not self._covers(change, folders)]
 
     def _covers(self, change: Change, needed_folders: set[str]) -> bool:
@@ -79,8 +82,8 @@ class _Asked:
             if path not in self._rules:
                 self._rules[path] = self._rule(path, self._expected[path])
             return self._rules[path](change)
-        if change.key:  # A new file is judged as a whole, by the change that has no key.
-            return path not in self._before and (path[:1] != "." or self._is_listed(path))
+        if change.key:
+            return False
         if path in self._expected:
             return True
         if change.after is None:

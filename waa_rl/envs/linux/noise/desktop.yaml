@@ -2,6 +2,7 @@
 paths:
   - .cache
   - .dbus
+  - .gnupg
   - .pki
   - .config/dconf
   - .config/openbox

@@ -14,10 +14,10 @@ params:
   d1: = d // 10
   d2: = d % 10
   result: = (a + b) * c - d
-allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
+allow: [general/mode, general/default_notation_mode, general/*_button_group]  # Any view of the calculator will do.
 shows:
   any_of:
-    - {role: text, text: $result}
+    - {role: text, line: $result}
     - {role: table cell, text: $result}  # in Paper Mode
 expert:
   - click: {role: toggle button, name: (}

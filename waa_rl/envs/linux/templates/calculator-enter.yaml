@@ -8,10 +8,10 @@ params:
   hundreds: = number // 100
   tens: = number // 10 % 10
   ones: = number % 10
-allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
+allow: [general/mode, general/default_notation_mode, general/*_button_group]  # Any view of the calculator will do.
 shows:
   any_of:
-    - {role: text, text: $number}
+    - {role: text, line: $number}
     - {role: table cell, text: $number}  # in Paper Mode
 expert:
   - click: {role: toggle button, name: $hundreds}

@@ -10,10 +10,10 @@ params:
   b1: = b // 10
   b2: = b % 10
   result: = a * b
-allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
+allow: [general/mode, general/default_notation_mode, general/*_button_group]  # Any view of the calculator will do.
 shows:
   any_of:
-    - {role: text, text: $result}
+    - {role: text, line: $result}
     - {role: table cell, text: $result}  # in Paper Mode
 expert:
   - click: {role: toggle button, name: $a1}

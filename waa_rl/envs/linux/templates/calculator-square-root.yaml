@@ -6,10 +6,10 @@ instruction:
 params:
   root, other: 32..999
   square: = root * root
-allow: [general/mode, general/*_button_group]  # Any of the calculator's views will do.
+allow: [general/mode, general/default_notation_mode, general/*_button_group]  # Any view of the calculator will do.
 shows:
   any_of:
-    - {role: text, text: $root}
+    - {role: text, line: $root}
     - {role: table cell, text: $root}  # in Paper Mode
 expert:
   - type: $square
