@@ -1,4 +1,4 @@
-# Attempts at the shipped Linux templates, written as a template's steps.
+# Attempts at the shipped templates, written as a template's steps.
 # Each of `right` is an ordinary route that is not the expert's, and must earn 1.
 # Each of `wrong` must earn 0, for a reason that holds the text after its name.
 
@@ -124,7 +124,7 @@ files-delete:
   right:
     keyboard: [click: $doomed.txt, key: shift+delete, key: enter, click: File]
   wrong:
-    moved away => Downloads: [{drag: $doomed.txt, to: Downloads}]
+    moved away => Downloads: [click: $doomed.txt, key: ctrl+x, click: Downloads, key: ctrl+v]
     hidden by a new name => is new: [click: $doomed.txt, key: f2, type: ".x\n"]
 files-delete-two:
   right:
@@ -135,13 +135,17 @@ files-edit-note:
     keyboard, and the editor closed: [click: $file.txt, key: enter, key: ctrl+end, type: "$line\n", key: ctrl+s, key: ctrl+q]
 files-gather:
   right:
-    dragged:
+    one after the other:
       - key: ctrl+shift+n
       - type: "$folder\n"
       - click: $first.txt
-      - {drag: $first.txt, to: $folder}
-      - click: $second.txt
-      - {drag: $second.txt, to: $folder}
+      - key: ctrl+x
+      - right_click: $folder
+      - click: Paste Into Folder
+      - right_click: $second.txt
+      - click: Cut
+      - double_click: $folder
+      - key: ctrl+v
 files-move:
   right:
     cut and pasted: [click: $file.txt, key: ctrl+x, right_click: $folder, click: Paste Into Folder]
@@ -225,3 +229,65 @@ writer-replace-word:
   right:
     Find and Replace:
       [key: ctrl+h, type: $old, key: alt+p, type: $new, click: {role: button, name: Replace All}, key: esc, key: esc, key: ctrl+s]
+
+# The Windows templates have no expert. These routes show that real applications can earn their rewards.
+
+calc-bold-header:
+  right:
+    the whole row: [key: shift+space, key: ctrl+b, key: ctrl+s]
+calc-edit-cell:
+  right:
+    typed: [click: {cell: B$row}, type: "$count\n", key: ctrl+s]
+calc-sort:
+  right:
+    menu: [click: {cell: B2}, click: {role: menu, name: Data}, click: {role: menu item, name: Sort Ascending}, key: ctrl+s]
+calc-total:
+  right:
+    AutoSum: [click: {cell: B5}, key: alt+=, key: enter, key: ctrl+s]
+explorer-copy:
+  right:
+    keyboard:
+      [double_click: $who, click: $file.txt, key: ctrl+c, key: alt+up, double_click: Backup, key: ctrl+v]
+explorer-delete:
+  right:
+    one after the other:
+      [click: $who $a.txt, key: delete, key: enter, click: $who $b.txt, key: delete, key: enter]
+explorer-move:
+  right:
+    cut and pasted: [click: $file.txt, key: ctrl+x, double_click: $to, key: ctrl+v]
+explorer-new-folder:
+  right:
+    renamed afterwards:
+      [double_click: $city, key: ctrl+shift+n, key: enter, click: New Folder, key: f2, type: "$new\n"]
+explorer-rename:
+  right:
+    keyboard: [click: $old.txt, key: f2, type: "$new\n"]
+notepad-append:
+  right:
+    with Windows line ends:
+      [key: ctrl+end, type: $new, click: Document, move: Line Ending, click: DOS / Windows (CR LF), key: ctrl+s]
+notepad-delete-line:
+  right:
+    keyboard: [click: {role: word, name: $b}, key: home, key: shift+down, key: delete, key: ctrl+s]
+notepad-replace:
+  right:
+    word by word:
+      - double_click: {role: word, name: $old}
+      - type: $new
+      - double_click: {role: word, name: $old}
+      - type: $new
+      - double_click: {role: word, name: $old}
+      - type: $new
+      - key: ctrl+s
+notepad-save-as:
+  right:
+    with a byte order mark: [click: Document, click: Write Unicode BOM, key: ctrl+shift+s, type: "$new\n"]
+writer-add-line:
+  right:
+    keyboard: [key: ctrl+end, type: "\n$new", key: ctrl+s]
+writer-heading:
+  right:
+    keyboard: [key: ctrl+$level, key: ctrl+s]
+writer-italic:
+  right:
+    keyboard: [click: {role: word, name: $who}, key: home, key: shift+end, key: ctrl+i, key: ctrl+s]

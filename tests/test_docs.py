@@ -60,7 +60,9 @@ def test_every_page_that_the_product_names_exists_and_every_page_is_in_the_index
     )
     named = {page for path in sources for page in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
     assert len(named) > 10 and {page for page in named if not (ROOT / page).is_file()} == set()
-    indexed = {ROOT / "docs" / page for page in re.findall(r"\]\(([^)#]+)", (ROOT / "docs/README.md").read_text())}
+    indexed = {
+        ROOT / "docs" / page for page in re.findall(r"\]\((?!\.\./)([^)#]+)", (ROOT / "docs/README.md").read_text())
+    }
     assert {page for page in PAGES if page.name != "README.md"} == indexed
 
 

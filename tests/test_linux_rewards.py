@@ -1,4 +1,4 @@
-"""Right and wrong attempts at every shipped Linux template, in the real applications."""
+"""Right and wrong attempts at the shipped templates, in real Linux applications."""
 
 import asyncio
 from dataclasses import replace
@@ -8,6 +8,7 @@ import pytest
 from test_linux import ENV, TASKS, episode, needs_sandbox, own_template, run_async
 
 from waa_rl.actions import Done, Fail, Key, Type
+from waa_rl.envs.linux import LinuxEnv
 from waa_rl.envs.linux.known_noise import known_noise
 from waa_rl.envs.templates.library import with_expert
 from waa_rl.envs.templates.source import parse
@@ -15,6 +16,8 @@ from waa_rl.envs.templates.steps import finished, read_steps
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError
 
+WINDOWS = LinuxEnv(templates=str(ENV.shipped.parents[1] / "waa/templates"))
+WINDOWS_TASKS = {task.id: task for task in WINDOWS.local_tasks().train}
 FILE = Path(__file__).with_name("linux_attempts.yaml")
 ATTEMPTS = {
     (template.written, side.written, name.written): steps
@@ -24,8 +27,9 @@ ATTEMPTS = {
 }
 
 
-async def play(task, steps, env=ENV):
+async def play(template, steps):
     """The reward and the reason for it."""
+    env, task = (ENV, TASKS[template]) if template in TASKS else (WINDOWS, WINDOWS_TASKS[template])
     task = with_expert(task, finished(read_steps(steps.given(env.variant_of(task).params), reasons=False)))
     async with episode(task, env) as (desktop, _):
         while (action := await desktop.expert(task)) and not isinstance(action, Done | Fail):
@@ -36,13 +40,14 @@ async def play(task, steps, env=ENV):
 
 
 def test_every_shipped_template_has_another_route():
-    assert {template for template, side, _ in ATTEMPTS if side == "right"} == set(TASKS)
+    routed = {template for template, side, _ in ATTEMPTS if side == "right"}
+    assert {*TASKS, *WINDOWS_TASKS} - routed == {"explorer-extract"}  # The Linux desktop cannot open an archive.
 
 
 @pytest.mark.parametrize(("template", "side", "name"), ATTEMPTS)
 @needs_sandbox
 def test_an_attempt_earns_what_it_should(template, side, name):
-    reward, note = asyncio.run(play(TASKS[template], ATTEMPTS[template, side, name]))
+    reward, note = asyncio.run(play(template, ATTEMPTS[template, side, name]))
     if side == "right":
         assert (reward, note) == (1, "")
     else:
@@ -68,7 +73,9 @@ def test_defaults_are_read_from_what_is_installed():
     settings = known_noise().settings
     office = settings[".config/libreoffice/4/user/registrymodifications.xcu"].defaults()
     assert office["org.openoffice.Office.Linguistic/SpellChecking/IsSpellAuto"] == "true"
-    assert settings[".config/glib-2.0/settings/keyfile"].defaults()["org/xfce/mousepad/preferences/view/tab-width"] == "8"
+    assert (
+        settings[".config/glib-2.0/settings/keyfile"].defaults()["org/xfce/mousepad/preferences/view/tab-width"] == "8"
+    )
 
 
 @run_async
@@ -86,7 +93,10 @@ async def test_calc_cannot_take_the_hosts_memory():
     ("program", "setting"),
     [
         ("for n in $(seq 400); do sleep 60 & done; wait", "max_processes"),
-        ("for n in 1 2 3 4; do python3 -c 'import time; a = b\"x\" * 60_000_000; time.sleep(60)' & done; wait", "memory_mb"),
+        (
+            "for n in 1 2 3 4; do python3 -c 'import time; a = b\"x\" * 60_000_000; time.sleep(60)' & done; wait",
+            "memory_mb",
+        ),
     ],
     ids=["processes", "memory"],
 )

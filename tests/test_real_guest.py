@@ -143,6 +143,7 @@ async def play_a_windows_template(folder):
             for action in actions:
                 await desktop.step(action)
             assert await desktop.score(task, Done()) == reward
+            assert (".txt: its text is" in desktop.score_note) == (not reward)
     finally:
         await desktop.close()
     assert len(list((folder / "home/Tasks").iterdir())) == 1

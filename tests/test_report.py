@@ -109,6 +109,7 @@ def test_a_keyboard_leads_from_a_changed_task_to_its_two_episodes(browser, train
 def test_episodes_can_be_filtered_and_linked_to_and_show_their_prompt(browser, trained, tmp_path):
     folder = shutil.copytree(trained, tmp_path / "run")
     records = lines(path := folder / "episodes/000002_train.jsonl")
+    records[3]["note"] = "<b>a.txt</b>: it is new"
     records[3]["turns"][0] |= {"action": None, "problem": "garbled"}
     fault = {key: records[0][key] for key in ("format", "step", "split", "group", "task")}
     records.append(fault | {"fault": "timeout", "message": "too slow", "desktop": "vm", "screen": None})
@@ -118,6 +119,9 @@ def test_episodes_can_be_filtered_and_linked_to_and_show_their_prompt(browser, t
     decoded = "const i = new Image(); i.src = arguments[0]; return i.decode().then(() => i.width)"
     linked = browser.find_element("css selector", ".shot image").get_dom_attribute("href")
     assert linked.startswith("episodes/screens/") and browser.execute_script(decoded, linked) == 128
+    browser.find_element("id", "invalid").click()
+    assert "Why: <b>a.txt</b>: it is new" in texts(browser, ".why")
+    browser.find_element("id", "invalid").click()
     Select(browser.find_element("id", "outcome")).select_by_visible_text("fault")
     assert texts(browser, ".reply") == ["too slow"]
     Select(browser.find_element("id", "outcome")).select_by_visible_text("success")

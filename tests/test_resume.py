@@ -110,6 +110,6 @@ def test_a_run_with_no_whole_checkpoint_is_not_started_over(finished):
 
 def test_a_later_format_is_refused_and_not_taken_for_damage(finished):
     manifest = finished / "checkpoints/step_12/waa_rl.json"
-    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
+    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(UserError, match="Upgrade waa_rl"):
         run(finished, *RUN)

@@ -138,7 +138,8 @@ def test_the_audit_flags_tasks_that_pay_for_nothing_or_cannot_be_scored(folder, 
     replies = {"timer": (200, {"score": 1}), "sum": (500, {"error": "no such metric"})}
     with FakeVm() as vm:
         vm.scorer["/evaluate"] = lambda real: replies.get(vm.requests[-1].body["id"]) or real()
-        run(tmp_path / "run", "mode=tasks", "tasks.audit=true", *QUICK, vm.override, f"env.task_dir='{folder}'")
+        with pytest.raises(UserError, match="not clean for sum, timer"):
+            run(tmp_path / "run", "mode=tasks", "tasks.audit=true", *QUICK, vm.override, f"env.task_dir='{folder}'")
     audits = {entry["id"]: entry["audit"] for entry in read(tmp_path / "run/tasks.json")}
     assert Counter(audit["verdict"] for audit in audits.values()) == {
         "clean": 3,

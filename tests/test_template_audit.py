@@ -2,21 +2,24 @@
 
 import io
 import json
+import re
 import shutil
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 from PIL import Image
-from support import config_of, read
+from support import config_of, read, run
 from test_templates import HEAD, RENAME, Folders
 
 from waa_rl import modes
 from waa_rl.actions import Click, Type
-from waa_rl.envs import Desktop
 from waa_rl.envs.pool.leaks import LeakWatch
 from waa_rl.envs.pool.ledger import Ledger
+from waa_rl.envs.templates.env import TemplateDesktop
+from waa_rl.envs.templates.variant import Result
 from waa_rl.envs.waa import WaaEnv
 from waa_rl.episode import Episode, Observation
 from waa_rl.errors import UserError
@@ -24,7 +27,7 @@ from waa_rl.launch import bundle
 from waa_rl.tracking.split import Split
 
 
-class Renamer(Desktop):
+class Renamer(TemplateDesktop):
     """A file manager in which a click selects a file of Documents, and typing renames it."""
 
     def __init__(self, env):
@@ -35,6 +38,7 @@ class Renamer(Desktop):
         shutil.rmtree(self.home, ignore_errors=True)
         self.variant = self.env.variant_of(task)
         self.variant.write(self.home)
+        self.selected = None
         self.steps, self.files = iter(self.variant.expert), sorted(self.home.glob("Documents/*"))
         return Observation(Image.new("RGB", (8, 8), "red"))
 
@@ -45,13 +49,14 @@ class Renamer(Desktop):
 
     async def step(self, action):
         if isinstance(action, Click):
-            self.selected = self.files[action.y]
-        elif isinstance(action, Type):
+            self.selected = self.files[action.y % len(self.files)]
+        elif isinstance(action, Type) and self.selected:
             self.selected.rename(self.selected.with_stem(action.text.strip()))
         return Observation(Image.new("RGB", (8, 8), "blue"))
 
     async def score(self, task, final_action):
-        self.score_note = self.variant.failure(self.home) or ""
+        self.result = Result(self.variant.read(self.home))
+        self.score_note = self.variant.failure(self.result.state) or ""
         return self.variant.score(self.home, final_action)
 
     async def close(self):
@@ -85,8 +90,9 @@ def test_the_audit_proves_a_template_or_says_what_is_wrong(tmp_path):
         unsolved=bare + solution.replace("Café", "Tea"),
     )
     config = replace(config_of("mode=tasks", "tasks.audit=true"), env=Renaming(templates=templates))
-    modes.run(config, run := tmp_path / "run")
-    entries = {entry["id"]: entry for entry in read(run / "tasks.json")}
+    with pytest.raises(UserError, match="not clean for bare, lenient, lost, misspelt, unsolved"):
+        modes.run(config, folder := tmp_path / "run")
+    entries = {entry["id"]: entry for entry in read(folder / "tasks.json")}
     assert {name: entry["audit"]["verdict"] for name, entry in entries.items()} == {
         "right": "clean",
         "misspelt": "does not pay",
@@ -99,13 +105,66 @@ def test_the_audit_proves_a_template_or_says_what_is_wrong(tmp_path):
     assert [name for name, entry in entries.items() if not entry["issues"]] == ["right", "solved"]
     assert "it is missing" in entries["misspelt"]["issues"][0] and "line 24" in entries["lenient"]["issues"][0]
     assert "its solution fails the check" in entries["unsolved"]["issues"][0]
-    trials = entries["right"]["audit"]["trials"]
+    trials = [trial for trial in entries["right"]["audit"]["trials"] if not trial["invented"]]
     assert [(trial["held_out"], trial["score"]) for trial in trials] == [
         (held_out, score) for held_out in (False, True) for score in (0, 1, 0, 0)
     ]
-    screens = [Image.open(io.BytesIO((run / trial["screen"]).read_bytes())).getpixel((0, 0)) for trial in trials[:2]]
-    page = (run / "tasks.html").read_text()
+    screens = [Image.open(io.BytesIO((folder / trial["screen"]).read_bytes())).getpixel((0, 0)) for trial in trials[:2]]
+    page = (folder / "tasks.html").read_text()
     assert screens == [(255, 0, 0), (0, 0, 255)] and trials[0]["screen"] in page and "<script>" not in page
+
+
+SOLVED = """\
+app: files
+instruction: Copy $file.txt to Backup.
+params:
+  file, a, b: word
+files: {$file.txt: About $file, $a.txt: About $a, $b.txt: About $b, Backup/: }
+check: {Backup/$file.txt: {same_as: $file.txt}}
+solution:
+  files: {Backup/$file.txt: About $file}
+"""
+EXPERT_ONLY = RENAME[: RENAME.index("near_misses:")]
+ANY_RENAME = "check: {Documents/$new.txt: exists}\nallow: Documents/*.txt\nexpert:"
+
+
+@pytest.mark.parametrize(
+    ("text", "paid"),
+    [
+        (EXPERT_ONLY, []),
+        (EXPERT_ONLY + "  - key: f5\n    why: It does no harm.\n", []),
+        (EXPERT_ONLY + "allow: Downloads", []),
+        (EXPERT_ONLY + "allow: '*'", ["the expert plus one more change"]),
+        (EXPERT_ONLY.replace("{same_as: Documents/$old.txt}", "exists"), ["the expert plus one more change"]),
+        (re.sub(r"check:.*expert:", ANY_RENAME, EXPERT_ONLY, flags=re.DOTALL), ["the expert on"]),
+        (SOLVED, []),
+        (SOLVED + "allow: Backup", ["the solutions for"]),
+        (
+            SOLVED.replace("About $file}\n", "About $file, log: copied}\n") + "allow: log",
+            ["the solution cut short, without writing log"],
+        ),
+    ],
+    ids=range(9),
+)
+def test_the_audit_invents_wrong_attempts_and_counts_each_trial(tmp_path, capsys, text, paid):
+    config = replace(config_of("mode=tasks", "tasks.audit=true"), env=Renaming(templates=folder_of(tmp_path, own=text)))
+    with pytest.raises(UserError, match="not clean for own") if paid else nullcontext():
+        modes.run(config, tmp_path / "run")
+    (entry,) = read(tmp_path / "run/tasks.json")
+    trials = entry["audit"]["trials"]
+    wrong = [trial["trial"] for trial in trials if trial["verdict"] == "pays for a wrong attempt"]
+    assert all(any(name.startswith(start) for name in wrong) for start in paid) and bool(wrong) == bool(paid)
+    assert sum(trial["invented"] for trial in trials) >= 4
+    assert f"audit trial {len(trials)}/{len(trials)}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mode", ["train", "eval", "sft", "collect", "overnight"])
+def test_a_plan_says_when_an_expert_needs_more_turns_than_an_episode_has(tmp_path, caplog, mode):
+    settings = "env=linux", "env.task_ids=[files-rename,files-rename-missing]", "dry_run=true", f"mode={mode}"
+    for steps, expected in (3, ""), (2, "need: files-rename (3)."):
+        caplog.clear()
+        run(tmp_path, *settings, *["overnight.hours=1"] * (mode == "overnight"), f"env.max_steps={steps}")
+        assert expected in caplog.text and ("fewer turns" in caplog.text) == bool(expected)
 
 
 def test_a_template_that_was_trained_on_is_not_held_out_under_any_name(tmp_path):

@@ -77,9 +77,8 @@ def test_a_variant_is_set_up_asked_and_scored(tmp_path):
     assert variant.score(home, Done()) == 0
     (home / f"Documents/{old}.txt").rename(home / f"Documents/{new}.txt")
     assert [variant.score(home, final) for final in (Done(), None, Fail())] == [1, 1, 0]
-    assert variant.score(home, Done(), shown=False) == 0
     (home / f"Documents/{other}.txt").unlink()
-    assert variant.failure(home) == f"Documents/{other}.txt: it is missing"
+    assert variant.failure(variant.read(home)) == f"not asked for: Documents/{other}.txt: it is gone"
 
 
 def test_a_near_miss_changes_the_expert_and_keeps_the_check(tmp_path):
@@ -186,7 +185,7 @@ def test_a_parameter_stays_text(tmp_path, value):
 def test_a_file_as_people_save_it_is_the_same_template(tmp_path, saved):
     def facts(variant):
         actions = [step.action(*[(0, 0)] * len(step.targets)) for step in variant.expert]
-        return variant.instruction, variant.files, variant.open, variant.expectations, actions
+        return variant.instruction, variant.files, variant.open, variant.check, actions
 
     assert facts(template(tmp_path, saved).variant(1)) == facts(template(tmp_path, RENAME).variant(1))
 
@@ -325,7 +324,7 @@ def test_variants_or_whole_templates_are_held_out(tmp_path):
     env = Folders(templates=str(tmp_path))
     tasks = env.local_tasks()
     assert ([task.id for task in tasks.train], [task.id for task in tasks.held_out]) == (["a", "b"], ["a"])
-    assert tasks.warnings == ["Not evaluated, as they draw no parameter that could be held out: b"]
+    assert [text.partition(". ")[0] for text in tasks.warnings] == ["Not evaluated, as no variant could be held out: b"]
     assert [env.has_expert(task) for task in tasks.train] == [True, False]
     later = env.variant(tasks.train[0], 41, held_out=False)
     assert later.instruction == pickle.loads(pickle.dumps(env)).variant_of(later).instruction
@@ -346,7 +345,60 @@ def test_the_manuals_fragments_make_a_template(tmp_path):
 
 def test_an_answer_and_an_infeasible_task(tmp_path):
     asked = template(tmp_path, "app: files\ninstruction: How many?\nanswer: [3, Three]\n").variant(0)
+    (home := tmp_path / "home").mkdir()
     finals = Done("3.0"), Done(" three"), Done("4"), Done(), None, Fail()
-    assert [asked.score(tmp_path, final) for final in finals] == [1, 1, 0, 0, 0, 0]
+    assert [asked.score(home, final) for final in finals] == [1, 1, 0, 0, 0, 0]
     impossible = template(tmp_path, "app: files\ninstruction: Fly.\ncheck: infeasible\n").variant(0)
-    assert [impossible.score(tmp_path, final) for final in (Fail(), Done(), None)] == [1, 0, 0]
+    assert [impossible.score(home, final) for final in (Fail(), Done(), None)] == [1, 0, 0]
+    (home / "harm").touch()
+    assert (asked.score(home, Done("3")), impossible.score(home, Fail())) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("params", "instruction", "is_held_out"),
+    [
+        ("{n: {one_of: [1, 2, 3]}, unused: 400..999}", "Enter $n.", False),
+        ("{m: 100..999, n: = m % 10}", "Enter $n.", False),
+        ("{'m, n': [[1, x], [2, y], [3, x], [4, y], [5, x], [6, y], [7, x], [8, y]]}", "Enter $n.", False),
+        ("{m: 10..99, n: = m * m}", "Enter $n.", True),
+        ("{m: word, n: {one_of: [$m, same]}}", "Enter $n.", True),
+        ("{n: word}", "\n- Enter it.\n- Enter $n.", True),
+    ],
+)
+def test_a_variant_that_equals_a_training_one_is_not_held_out(tmp_path, params, instruction, is_held_out):
+    drawn = template(tmp_path, f"app: files\ninstruction: {instruction}\nparams: {params}\nanswer: x")
+    held, trained = ({drawn.variant(first + n).instruction for n in range(60)} for first in (0, FIRST_TRAINING_SEED))
+    assert drawn.has_held_out_variants == is_held_out
+    assert held.isdisjoint(trained) == is_held_out
+
+
+def test_a_variant_is_known_by_what_it_asks_and_sets_up(tmp_path):
+    text = "app: files\ninstruction:\n- Enter $n.\n- Type $n.\nparams: {n: [1, 2, 3, 4], unused: word}\nanswer: x\n"
+    asked = template(tmp_path, text)
+    assert len({asked.variant(seed).instruction for seed in range(20)}) == 2
+    assert len({asked.variant(seed).identity for seed in range(20)}) == 1
+    with_file = template(tmp_path, text + "files: {a.txt: $unused}")
+    assert len({with_file.variant(seed).identity for seed in range(20)}) > 10
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "params:\n  a0: sentence\n"
+        + "".join(f"  a{n}: $a{n - 1} $a{n - 1}\n" for n in range(1, 15))
+        + "files:\n"
+        + "".join(f"  f{n}: $a14\n" for n in range(3000)),
+        "params:\n  a0: sentence\n"
+        + "".join(f"  a{n}: $a{n - 1} $a{n - 1}\n" for n in range(1, 15))
+        + "".join(f"  b{n}: $a14\n" for n in range(150)),
+        f"files:\n  f: &long [{'x' * 100_000}]\n" + "".join(f"  f{n}: *long\n" for n in range(3000)),
+        "files:\n" + "".join(f"  f{n}: {{copy: big.bin}}\n" for n in range(3000)),
+        "files:\n  a.zip:\n" + "".join(f"    f{n}: {{copy: big.bin}}\n" for n in range(3000)),
+        "files:\n" + "".join(f"  f{n}.docx: x\n" for n in range(9000)),
+    ],
+    ids=["files", "parameters", "aliases", "copies", "archive", "documents"],
+)
+def test_a_small_template_cannot_expand_into_gigabytes(tmp_path, body):
+    (tmp_path / "big.bin").write_bytes(bytes(1_000_000))
+    with pytest.raises(UserError, match=r"line \d+: .* over (4,000,000 characters|200 MB)"):
+        template(tmp_path, HEAD + body)

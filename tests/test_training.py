@@ -50,7 +50,7 @@ def test_a_run_leaves_what_the_docs_promise(tmp_path, algo):
     rows, summary = lines(tmp_path / "metrics.jsonl"), read(tmp_path / "summary.json")
     records = [record for record in read_records(tmp_path / "episodes") if record["split"] == "train"]
     assert [(row["step"], row["train/episodes"], row["train/faults"]) for row in rows] == [(1, 24, 0), (2, 24, 0)]
-    assert (summary["format"], summary["status"], summary["steps"], summary["episodes"]) == (1, "finished", 2, 48)
+    assert (summary["format"], summary["status"], summary["steps"], summary["episodes"]) == (2, "finished", 2, 48)
     assert summary["eval_after"] == rows[-1]["eval/success"] == read(tmp_path / "eval.json")["success"]
     for row in rows:
         own = [record for record in records if record["step"] == row["step"]]

@@ -52,10 +52,11 @@ def _checked(composed: DictConfig, folder: Path, *, same_job: bool = False) -> t
     given = given_keys(HydraConfig.get().overrides.task)
     local = values["launch"]["name"] == "local"  # a remote job meets its stored run over there
     goes_on = local and resumes(folder, values)
-    began_with = read_config(folder)["policy"]["model"] if local and (same_job or goes_on) else None
-    if values["mode"] in LOADS_MODEL and not (goes_on and began_with == values["policy"]["model"]):
-        values["policy"] = with_newest_weights(values["policy"])
-    if goes_on or (began_with and (began_with == values["policy"]["model"] or "policy.model" not in given)):
+    if values["mode"] in LOADS_MODEL:
+        values["policy"] = with_newest_weights(values["policy"], read_config(folder)["policy"] if goes_on else None)
+    if local and same_job and not goes_on and "policy.model" in given:  # The run that it names may have moved on.
+        same_job = read_config(folder)["policy"]["model"] == values["policy"]["model"]
+    if goes_on or (local and same_job):
         config = parse_config(with_stored(folder, values, given))
     else:
         if "trainer.eval_repeats" not in given:  # a number of episodes that the user names is played in full

@@ -9,6 +9,7 @@ import flask
 import pytest
 from scorer_harness import ScorerProcess, StandInGuest, command_result, needs_waa, stock_client, stock_python
 
+from waa_rl.envs.state.files import with_folders
 from waa_rl.envs.waa import WaaEnv
 from waa_rl.envs.waa.from_template import as_waa_task
 from waa_rl.errors import UserError
@@ -48,7 +49,7 @@ def guest(servers, tmp_path):
 
 
 def set_up(scorer, env, task):
-    spec = {**as_waa_task(env.library, task)[0].spec, "id": task.id}
+    spec = {**as_waa_task(env.library, task).task.spec, "id": task.id}
     reply = scorer.setup(spec)
     assert reply.status_code == 200, reply.text
     return spec
@@ -73,7 +74,8 @@ def test_other_variants_agree_with_their_solutions_and_near_misses(name):
     for number in range(12):
         task = ENV.variant(TASKS[name], number, held_out=number % 2 == 1)
         for trial in ENV.library.trials(name):
-            assert (ENV.library.variant_of(trial.of(task)).failure_at_start() is None) == trial.should_pay, trial
+            variant = ENV.library.variant_of(trial.of(task))
+            assert (variant.failure(with_folders(variant.files)) is None) == trial.should_pay, trial
 
 
 @needs_waa

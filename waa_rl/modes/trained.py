@@ -23,11 +23,17 @@ def checkpoint_in(path: Path) -> Path | None:
     return newest_weights(path) or next(saved, None)
 
 
-def with_newest_weights(policy: dict[str, Any]) -> dict[str, Any]:
-    """The `policy` values, where `model` may name a run whose newest weights are an adapter that is not exported."""
+def with_newest_weights(policy: dict[str, Any], begun_with: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The `policy` values, where `model` may name a run whose newest weights are an adapter that is not exported.
+
+    A run that goes on reads that name as it did when it began. `begun_with` has its stored values.
+    """
     setting = policy.get("model")
     if not isinstance(setting, str) or setting in (TINY, "") or policy.get("lora_checkpoint") or policy.get("url"):
         return policy
+    if begun_with is not None:
+        was_adapter = begun_with["lora_checkpoint"] == setting
+        return policy | {"model": begun_with["model"], "lora_checkpoint": setting} if was_adapter else policy
     run = Path(os.path.expanduser(setting))  # noqa: PTH111 (the name is not yet checked, and may be no path at all)
     newest = newest_weights(run.resolve()) if os.path.isdir(run) else None  # noqa: PTH112
     if not (newest and run_of(newest) and (newest / "adapter_config.json").is_file()) or current_export(run):

@@ -11,8 +11,14 @@ from waa_rl.envs import Env, TaskSet
 from waa_rl.envs.base import has_variants
 from waa_rl.episode import Task
 from waa_rl.errors import UserError, named
-from waa_rl.files import read_json
+from waa_rl.files import read_json, read_text
 from waa_rl.tracking.checkpoint_files import find_adapter, find_model, read_manifest
+
+
+def _planned_for_training(run: Path) -> set[str]:
+    """The training tasks of the run's last start."""
+    lines = read_text(run / "plan.txt").splitlines() if (run / "plan.txt").exists() else []
+    return {line.removeprefix("train").strip() for line in lines if line.startswith("train ")}
 
 
 @dataclass
@@ -85,6 +91,12 @@ class Split:
         if (before := self.held_out) is None:  # an earlier release kept only the tasks that its evaluation reached
             reached = read_json(run / "eval.json")["tasks"] if (run / "eval.json").exists() else {}
             before = {name: now.get(name, "") for name in {*reached, *(now.keys() - seen)}}
+        # An edit can give a training template held-out variants, or take them away. That is no other split.
+        in_training = {task.id for task in tasks.train + tasks.unplayed if task.template}
+        for name in (now.keys() ^ before.keys()) & in_training & _planned_for_training(run):
+            before = {other: was for other, was in before.items() if other != name} | (
+                {name: ""} if name in now else {}
+            )
         edited = [name for name in now.keys() & before.keys() if now[name] != before[name]]
         changes = {
             "Trained on, and now held out": seen & {*(now.keys() - before.keys()), *edited},

@@ -75,7 +75,7 @@ def is_current(run: Path, config: Config) -> bool:
     if not holds_evaluation(run):
         return True
     edited = edited_tasks(read_result(run, 0).outcomes, fingerprints(config.env, config.env.local_tasks()))
-    return not (config.policy.may_be_swapped or edited or _changed(run, config))
+    return not (config.policy.may_be_swapped or edited or "the weights" in _changed(run, config))
 
 
 def _new_place_aside(run: Path) -> Path:

@@ -22,7 +22,6 @@ _RESAMPLES = 4999
 _POWER_Z = 0.8416  # a gain counts as detectable if 80% of runs find it
 _NOISE = 0.05  # the share of pairs that are assumed to change in each direction by chance
 
-EDITED = "the task was edited in between"
 NEW_TASKS, NEW_VARIANTS, THESE_TASKS = "new tasks", "new variants of these tasks", "these tasks"
 
 
@@ -119,7 +118,7 @@ def _unpaired(first: Sequence[Outcome], second: Sequence[Outcome]) -> str | None
     if any(all(outcome.reward is None for outcome in side) for side in (first, second)):
         return "a fault left no score"
     if len({first[0].fingerprint, second[0].fingerprint} - {""}) > 1:
-        return EDITED
+        return "the task was edited in between"
     return None
 
 
@@ -128,8 +127,9 @@ def _success(repeats: Sequence[Outcome]) -> float:
 
 
 def has_edited_tasks(before: Result, after: Result) -> bool:
-    first, second = _variants(before.outcomes), _variants(after.outcomes)
-    return any(_unpaired(first[key], second[key]) == EDITED for key in first.keys() & second.keys())
+    """Whether the two evaluations are known to be of different tasks. The first release kept no fingerprints."""
+    first, second = ({(one.task, one.fingerprint) for one in side.outcomes} for side in (before, after))
+    return bool(first) and all(fingerprint for _, fingerprint in first) and first != second
 
 
 def _paired(before: Result, after: Result) -> tuple[dict[str, list[tuple[float, float]]], dict[str, dict[str, None]]]:

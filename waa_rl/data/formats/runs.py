@@ -1,6 +1,6 @@
 """The episodes that our own runs have recorded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from waa_rl.actions.types import from_record
@@ -20,13 +20,13 @@ def store_in(folder: Path) -> Path | None:
 
 
 def recordings(store: Path) -> Iterator[Recording]:
-    current = fingerprints_in(store.parent)
+    current = fingerprints_in(store.parent).get
     for path in record_files(store):
         for number, offset in line_starts(path):
             yield Recording(FORMAT, _read, path, (offset, number, current), number)
 
 
-def _read(path: Path, offset: int, number: int, current: Mapping[str, str]) -> Read:
+def _read(path: Path, offset: int, number: int, current: Callable[[str], str | None]) -> Read:
     record = parse_record(line_at(path, offset), path, number)
     steps = len(record.get("turns", ()))
     if "fault" in record:
@@ -46,4 +46,4 @@ def _read(path: Path, offset: int, number: int, current: Mapping[str, str]) -> R
         turns.append(Turn.scripted(screen, action, turn["actor"], turn["reasoning"], places))
     episode = Episode(Task(**record["task"]), tuple(turns), record["reward"], record["ending"], record["desktop"])
     scored_by = record["fingerprint"]
-    return Read(episode, scored_by=scored_by, outdated=is_outdated(scored_by, current.get(episode.task.id)))
+    return Read(episode, scored_by=scored_by, outdated=is_outdated(scored_by, current(episode.task.id)))

@@ -60,6 +60,10 @@ def marked(value: str, text: str, paragraph: str) -> str:
     return value if "".join(text.split()) == "".join(paragraph.split()) else f"{value} in {text.strip()}"
 
 
+def style_key(style: str, aspect: str) -> str:
+    return f"style {style}/{aspect}"
+
+
 def style_name(name: str) -> str:
     return name.replace(" ", "").lower()
 
@@ -72,7 +76,7 @@ def read_document(data: bytes) -> Parts:
     parts = as_parts([_paragraph(paragraph, styles) for paragraph in body])
     for style in {_style_of(paragraph) for paragraph in body if _all_text(paragraph)}:
         formats = styles.formats(style)
-        parts.update((f"style {styles.name(style)}/{name}", formats.get(name, SOME)) for name in _OF_A_STYLE)
+        parts.update((style_key(styles.name(style), name), formats.get(name, SOME)) for name in _OF_A_STYLE)
     for number, row in enumerate(root.findall("{*}body/{*}tbl/{*}tr"), 1):  # LibreOffice joins tables that touch.
         parts[f"table row {number}"] = " | ".join(filter(None, map(_all_text, row.findall("{*}tc"))))
     texts = defaultdict(set)

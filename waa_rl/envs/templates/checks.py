@@ -94,7 +94,7 @@ def _content(path: str, file: File, wanted: Expectation, before: State, noise: N
     if wanted.keys() & {"cells", "sheets"}:
         yield from _cells(file.outline(path), wanted)
     if "paragraphs" in wanted:
-        yield from _paragraphs(documents.paragraphs_of(file.outline(path)), wanted["paragraphs"])
+        yield from _paragraphs(file.outline(path), wanted["paragraphs"])
     if "settings" in wanted:
         yield from _settings(wanted["settings"], read_settings(file.data), noise.settings.get(path, SettingsFile()))
 
@@ -140,11 +140,14 @@ def _cell(parts: Parts, key: str, asked: Expectation) -> Iterator[str]:
             yield f"is not {emphasis}" if asked[emphasis] else f"is {emphasis}"
 
 
-def _paragraphs(found: list[Parts], wanted: list[dict[str, list[str | None]]]) -> Iterator[str]:
+def _paragraphs(parts: Parts, wanted: list[dict[str, list[str | None]]]) -> Iterator[str]:
     """`wanted` has, for each aspect of each paragraph, the values that are accepted."""
+    found = documents.paragraphs_of(parts)
     for number, (paragraph, asked) in enumerate(zip(found, wanted), 1):
         for aspect, accepted in asked.items():
             value = paragraph.get(aspect)
+            if value is None and (None not in accepted or aspect == "align"):  # Its style may give what is asked.
+                value = parts.get(documents.style_key(paragraph.get("style", "normal"), aspect))
             if value not in accepted and aspect == documents.TEXT:
                 yield f"paragraph {number} {_other_text(value or '', accepted[0] or '')}"
             elif value not in accepted:

@@ -18,14 +18,16 @@ _USED_BY = {"collect": "teach", "probe": "rl"}
 
 def keep_to_its_tasks(night: Night, env: Env, tasks: TaskSet) -> None:
     """Refuses other held-out tasks, and reopens the stages whose scores are of tasks that have been edited since."""
+    now, changed = {task.id: task.fingerprint for task in tasks.held_out}, set[str]()
     if night.held_out is not None and holds_evaluation(night.folder("start")):
         Split(held_out=night.held_out).hold_out(env, tasks, night.path)
-    night.held_out = {task.id: task.fingerprint for task in tasks.held_out}
+        changed = now.keys() ^ night.held_out.keys()  # An edit has given them held-out variants, or taken those away.
+    night.held_out = now
     current = fingerprints(env, tasks)
     for name in filter(night.done, (*EVALUATIONS, *_USED_BY)):
         folder = night.folder(name)
         if name in EVALUATIONS:
-            edited = edited_tasks(read_result(folder, 0).outcomes, current)
+            edited = edited_tasks(read_result(folder, 0).outcomes, current) | changed
         elif night.stages[_USED_BY[name]].status == "waiting":
             edited = {task for task, was in fingerprints_in(folder).items() if is_outdated(was, current.get(task))}
         else:
