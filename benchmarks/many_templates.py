@@ -42,7 +42,7 @@ def dry_run(folder: Path, count: int) -> float:
 def each_episode(folder: Path, count: int, episodes: int) -> float:
     """From the difference between a longer and a shorter collection, so that starting and ending drop out."""
     write_templates(folder / "one", count, "calculator-enter.yaml")
-    spent = []
+    spent: list[float] = []
     for length in (4, 4, 4 + episodes):  # The first also pays for the imports.
         settings = "env=linux", f"env.templates={folder / 'one'}", "mode=collect", "policy=expert", "report.groups=1"
         config = config_of(*settings, f"collect.episodes={length}")

@@ -1,10 +1,12 @@
 """Composing configs and running the product, in this process or as a user would."""
 
 import asyncio
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,3 +87,13 @@ def read(path):
 def numbers(folder):
     """A run's metrics, less its timings."""
     return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in lines(folder / "metrics.jsonl")]
+
+
+def released(commit, folder):
+    """Unpacks an earlier commit into `folder`, so that it can write runs itself."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone that has commit {commit}")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder

@@ -1,18 +1,16 @@
 """What the release of format 1 stored and documented still works. That commit itself writes the runs, from git."""
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
 from common import MAIN
 from fake_vm import FakeVm
 from forked import run_forked
 from manual import block, write_examples
-from support import ROOT, SHORT, cli, numbers, read, run
+from support import SHORT, cli, numbers, read, released, run
 from test_split import SWAP, move, settings, write_tasks
 
 from waa_rl.tracking.episodes import read_records
@@ -28,13 +26,7 @@ COMMANDS = {
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a clone that has commit {COMMIT}")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder
+    return released(COMMIT, tmp_path_factory.mktemp("release"))
 
 
 def write(release, folder, *overrides):

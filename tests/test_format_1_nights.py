@@ -1,15 +1,13 @@
 """What the second release of format 1 stored still opens whole. That commit itself writes the runs, from git."""
 
-import io
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
-from support import ROOT, cli, read, run
+from support import cli, read, released, run
 from test_linux import needs_sandbox
 
 from waa_rl.tracking.episodes import read_records
@@ -26,12 +24,7 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture(scope="module")
 def write(tmp_path_factory):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a clone that has commit {COMMIT}")
-    release = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(release, filter="data")
+    release = released(COMMIT, tmp_path_factory.mktemp("release"))
 
     def written(folder, *overrides):
         command = [sys.executable, "main.py", f"hydra.run.dir={folder}", *overrides]

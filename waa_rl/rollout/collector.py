@@ -29,7 +29,7 @@ class Collector:
     def __init__(self, config: Config, tasks: Sequence[Task], pool: Pool, agent: Agent, kept: Collection) -> None:
         self._config, self._pool, self._agent, self._kept = config, pool, agent, kept
         self._tasks = [tasks[place] for place in np.random.default_rng(config.seed).permutation(len(tasks))]
-        self._untried = deque(self._tasks)
+        self._untried: deque[Task] = deque(self._tasks)
         self._once = ids_matching("collect.once", config.collect.once, tasks)
         self._number = kept.last
         self._running: Counter[str] = Counter()

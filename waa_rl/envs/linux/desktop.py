@@ -14,7 +14,7 @@ from waa_rl.envs.linux.home import home_files, window_box
 from waa_rl.envs.linux.host import require_programs, require_sandbox
 from waa_rl.envs.linux.inputs import calls
 from waa_rl.envs.linux.labels import labels_of
-from waa_rl.envs.linux.sandbox import HOME, Limits, Sandbox
+from waa_rl.envs.linux.sandbox import HOME, Sandbox
 from waa_rl.envs.linux.settings import LinuxSettings
 from waa_rl.envs.linux.widgets import Widget, find, from_records, in_its_place, parts_named
 from waa_rl.envs.templates import Target, Variant
@@ -58,8 +58,7 @@ class LinuxDesktop(TemplateDesktop):
         self._variant = variant = settings.variant_of(task)
         self._script, self.finished, self.result = Script(variant.expert), False, None
         require_programs(apps_of(variant.app, variant.files))
-        limits = Limits(settings.disk_mb, settings.memory_mb, settings.max_processes)
-        self._running = Sandbox(settings.screen(), limits, settings.request_timeout)
+        self._running = Sandbox(settings.screen(), settings.limits(), settings.request_timeout)
         await self._sandbox.start()
         await off_loop(partial(self._furnish, task), inline=False)
         arguments = [f"{HOME}/{path}" for path in variant.open] or APPS[variant.app].blank

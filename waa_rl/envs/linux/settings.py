@@ -11,10 +11,12 @@ from waa_rl.actions.types import Size
 from waa_rl.envs.linux.apps import APPS, apps_of
 from waa_rl.envs.linux.home import home_files
 from waa_rl.envs.linux.known_noise import known_noise
-from waa_rl.envs.linux.sandbox import HOME
+from waa_rl.envs.linux.sandbox import HOME, Limits
 from waa_rl.envs.templates import TemplateEnv
 from waa_rl.envs.templates.variant import Platform
 from waa_rl.settings import Count, NonNegative, Operational, Positive, PositiveInt
+
+_USUAL_MEMORY_MB, _USUAL_PIXELS, _BYTES_PER_PIXEL = 768, 1280 * 800, 96
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +34,18 @@ class LinuxSettings(TemplateEnv):
     height: Annotated[int, Ge(480), Le(4096)] = 800
     window_shift: Annotated[float, Ge(0), Le(0.5)] = 0.2
     disk_mb: Operational[Annotated[int, Ge(32), Le(2**20)]] = 256
-    memory_mb: Operational[Annotated[int, Ge(128), Le(2**20)]] = 768
+    memory_mb: Operational[Annotated[int, Ge(128), Le(2**20)] | None] = None
     max_processes: Operational[Annotated[int, Ge(32), Le(2**20)]] = 1024
     request_timeout: Operational[Positive] = 180.0
 
     def screen(self) -> Size:
         return self.width, self.height
+
+    def limits(self) -> Limits:
+        """A larger screen than the default needs more memory, as applications keep many pictures of their windows."""
+        more_pixels = max(0, self.width * self.height - _USUAL_PIXELS)
+        memory_mb = self.memory_mb or _USUAL_MEMORY_MB + (_BYTES_PER_PIXEL * more_pixels >> 20)
+        return Limits(self.disk_mb, memory_mb, self.max_processes)
 
     def platform(self) -> Platform:
         """The window's place differs between episodes, but it is noise."""

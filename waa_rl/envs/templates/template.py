@@ -4,25 +4,23 @@ import glob
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
-from waa_rl.envs.state.files import State, Stored
-from waa_rl.envs.templates.documents import Copied, read_files, size_of
-from waa_rl.envs.templates.expectations import read_allow, read_check
+from waa_rl.envs.state.files import Stored
+from waa_rl.envs.templates.builder import Builder
+from waa_rl.envs.templates.documents import Copied, size_of
 from waa_rl.envs.templates.novelty import Novelty
 from waa_rl.envs.templates.params import Params, hashed
 from waa_rl.envs.templates.siblings import names_a_window, rivals_of, sibling_values
-from waa_rl.envs.templates.source import PLACEHOLDER, Node, count_names, parse
-from waa_rl.envs.templates.steps import Target, finished, read_shown, read_steps, turns_needed
-from waa_rl.envs.templates.unasked import Check
-from waa_rl.envs.templates.variant import Platform, Solution, Variant
+from waa_rl.envs.templates.source import PLACEHOLDER, Node, parse
+from waa_rl.envs.templates.steps import Target, read_shown, turns_needed
+from waa_rl.envs.templates.variant import Platform, Variant
 from waa_rl.episode import Task
-from waa_rl.errors import UserError, brief, suggest
+from waa_rl.errors import UserError
 from waa_rl.files import read_text
-from waa_rl.limits import MAX_INSTRUCTION, MAX_TEMPLATE_BYTES, MAX_VARIANT_BYTES, MAX_VARIANT_TEXT, MB
+from waa_rl.limits import MAX_TEMPLATE_BYTES
 
 FORMAT = 1
 FIRST_TRAINING_SEED = 1_000_000
@@ -62,9 +60,9 @@ class Template:
         self._params = Params(fields.get("params"))
         self._misses = self._fields["near_misses"].items() if "near_misses" in self._fields else []
         self._phrasings = fields["instruction"].items()
-        texts = {key: node.texts() for key, node in self._fields.items()}
-        self._uses = {key: count_names(written) for key, written in texts.items() if key != "params"}
-        self._written_size = sum(map(len, chain(*texts.values())))
+        if not self._phrasings:
+            raise fields["instruction"].error("the value is missing.")
+        self._builder = Builder(self._fields, self.app, self._params, platform)
         self._novelty = Novelty(self._params, platform.home)
         self._read_first_variants()
 
@@ -75,7 +73,7 @@ class Template:
         for values in islice(self._params.each_listed_value(raw[0].params), _TRIED):
             self._build(values, 0)
         for miss in self._misses:
-            self._missing(raw[0], miss)
+            self._builder.missing(raw[0], miss)
         held_out, training = (
             variant if self._fits(variant, seed) else self.draw(seed) for seed, variant in raw.items()
         )
@@ -83,7 +81,7 @@ class Template:
         self.fingerprint = self._fingerprint(held_out)
         self.expert_turns = turns_needed(held_out.expert) if held_out.expert else None
         self.first_paths = tuple(training.files)
-        self.first_size, self.first_text_size = size_of(training.files), self._text_size(held_out.params)
+        self.first_size, self.first_text_size = size_of(training.files), self._builder.text_size(held_out.params)
         self._first_tasks = {0: self._task(held_out, 0), FIRST_TRAINING_SEED: self._task(training, FIRST_TRAINING_SEED)}
 
     def _fingerprint(self, first: Variant) -> str:
@@ -124,7 +122,7 @@ class Template:
         variant = _drawn(self, seed)
         if home:
             variant = self._build(self._params.derive(variant.params, {"home": home}), seed)
-        return variant if near_miss is None else self._missing(variant, self._misses[near_miss])
+        return variant if near_miss is None else self._builder.missing(variant, self._misses[near_miss])
 
     def siblings(self, variant: Variant) -> dict[str, list[Variant]]:
         """By the parameter that the instruction names, the variants that ask for one of its siblings in its place."""
@@ -146,7 +144,7 @@ class Template:
 
     def _sibling_values(self, variant: Variant) -> dict[str, list[dict[str, str]]]:
         set_up = (text for key in ("files", "params") if key in self._fields for text in self._fields[key].texts())
-        return sibling_values(self._params, variant.params, self._uses["instruction"], set_up)
+        return sibling_values(self._params, variant.params, self._builder.uses["instruction"], set_up)
 
     def draw(self, seed: int) -> Variant:
         """Values that make no task, such as a list that is sorted already, are drawn again.
@@ -171,6 +169,9 @@ class Template:
             raise problem
         return fallback
 
+    def _build(self, values: dict[str, str], seed: int, *, task_only: bool = False) -> Variant:
+        return self._builder.variant(values, self._phrasing(seed), task_only=task_only)
+
     def _fits(self, variant: Variant, seed: int) -> bool:
         is_on_its_side = seed >= FIRST_TRAINING_SEED or self._novelty.is_new(variant.params, self._shown_names(seed))
         return is_on_its_side and not variant.is_done_at_start()
@@ -191,87 +192,7 @@ class Template:
 
     def _names_with(self, phrasing: Node) -> tuple[str, ...]:
         """The parameters in what a variant asks and sets up."""
-        return *phrasing.names(), *self._uses.get("files", ()), *self._uses.get("open", ())
-
-    def _text_size(self, values: dict[str, str]) -> int:
-        """The characters of the whole template, once these values are put in."""
-        uses = (use for names in self._uses.values() for use in names.items())
-        return self._written_size + sum(count * len(values.get(name, "")) for name, count in uses)
-
-    def _build(self, values: dict[str, str], seed: int, *, task_only: bool = False) -> Variant:
-        """`task_only` leaves out the expert and the solution, which take longest."""
-        fields, windows = {name: node.given(values) for name, node in self._fields.items()}, self._platform.windows
-        if self._text_size(values) > MAX_VARIANT_TEXT:
-            raise self.node("files").error(
-                f"with its parameters and aliases the template has over {MAX_VARIANT_TEXT:,} characters. "
-                "Bring large content in with `copy`."
-            )
-        for key in ("expert", "solution") if task_only else ():
-            fields.pop(key, None)
-        phrasings = [item.filled().strip() for item in fields["instruction"].items()]
-        if not phrasings or max(map(len, phrasings)) > MAX_INSTRUCTION:
-            raise fields["instruction"].error(f"an instruction has 1 to {MAX_INSTRUCTION} characters.")
-        phrasing, files = self._phrasing(seed), self._files(fields.get("files"))
-        check = fields.get("check")
-        infeasible = bool(check and check.is_text and check.choice("check", ["infeasible"]))
-
-        def listed(key: str) -> list[Node]:
-            return fields[key].items() if key in fields else []
-
-        variant = Variant(
-            platform=self._platform,
-            app=self.app,
-            instruction=phrasing.given(values).text().strip(),
-            request=(self._phrasings[0].written, *sorted(f"{name}={values[name]}" for name in {*phrasing.names()})),
-            params=values,
-            files=files,
-            open=tuple(item.path(windows=windows) for item in listed("open")),
-            check=Check(
-                read_check(None if infeasible else check, files, windows=windows), read_allow(fields.get("allow"))
-            ),
-            shows=tuple(map(read_shown, listed("shows"))),
-            answers=tuple(item.filled() for item in listed("answer")),
-            infeasible=infeasible,
-            expert=finished(read_steps(fields["expert"], reasons=True)) if "expert" in fields else (),
-            solution=self._solution(fields.get("solution")),
-        )
-        for item, path in zip(listed("open"), variant.open, strict=True):
-            if path != "." and not any(f"{other}/".startswith(f"{path}/") for other in files):
-                raise item.error(f"`files` sets up no {brief(path)} to open.{suggest(path, files)}")
-            if windows and {"%", "$"} & set(path):
-                raise item.error(f"WAA would take the % or $ in {brief(path)} for a variable. Open another path.")
-        return variant
-
-    def _files(self, node: Node | None) -> State:
-        files = read_files(node, windows=self._platform.windows)
-        if node and size_of(files) > MAX_VARIANT_BYTES:
-            raise node.error(f"these files have over {MAX_VARIANT_BYTES // MB} MB together. Set up fewer.")
-        return files
-
-    def _solution(self, node: Node | None) -> Solution | None:
-        if node is None:
-            return None
-        fields, windows = node.fields(["files", "remove"]), self._platform.windows
-        remove = [item.path(windows=windows) for item in fields["remove"].items()] if "remove" in fields else []
-        return Solution(self._files(fields.get("files")), tuple(remove))
-
-    def _missing(self, variant: Variant, miss: Node) -> Variant:
-        fields = miss.given(variant.params).fields(["with", "skip", "expert", "solution"])
-        swapped = {}
-        for key, value in fields["with"].pairs() if "with" in fields else ():
-            if (name := key.written.removeprefix("$")) not in variant.params:
-                raise key.error(f"there is no parameter {brief(name)}.{suggest(name, variant.params)}")
-            swapped[name] = value.text()
-        values = self._params.derive(variant.params, swapped)
-        own = {key: fields[key] for key in ("expert", "solution") if key in fields}
-        ways = own or {key: self._fields[key] for key in ("expert", "solution") if key in self._fields}
-        if not fields or not ways or ("skip" in fields and "expert" not in ways):
-            raise miss.error("a near miss changes the template's `expert` or `solution`, or brings its own.")
-        steps = read_steps(ways["expert"].given(values), reasons=False) if "expert" in ways else []
-        skipped = {item.whole(1, len(steps)) for item in fields["skip"].items()} if "skip" in fields else set()
-        kept = [step for number, step in enumerate(steps, 1) if number not in skipped]
-        solution = self._solution(ways["solution"].given(values)) if "solution" in ways else None
-        return replace(variant, expert=finished(kept) if steps else (), solution=solution)
+        return *phrasing.names(), *self._builder.uses.get("files", ()), *self._builder.uses.get("open", ())
 
 
 @lru_cache(64)

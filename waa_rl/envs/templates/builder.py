@@ -1,0 +1,118 @@
+"""Making a variant from a template's fields and the values of its parameters."""
+
+from dataclasses import replace
+from itertools import chain
+
+from waa_rl.envs.state.bounded import MAX_FILE_BYTES
+from waa_rl.envs.state.files import State
+from waa_rl.envs.templates.documents import read_files, size_of
+from waa_rl.envs.templates.expectations import read_allow, read_check
+from waa_rl.envs.templates.params import Params
+from waa_rl.envs.templates.source import Node, count_names
+from waa_rl.envs.templates.steps import finished, read_shown, read_steps
+from waa_rl.envs.templates.unasked import Check
+from waa_rl.envs.templates.variant import Platform, Solution, Variant
+from waa_rl.errors import brief, suggest
+from waa_rl.limits import MAX_INSTRUCTION, MAX_VARIANT_BYTES, MAX_VARIANT_TEXT, MB
+
+
+class Builder:
+    """Its methods raise a UserError, with the file and line, if the values make no valid task."""
+
+    def __init__(self, fields: dict[str, Node], app: str, params: Params, platform: Platform) -> None:
+        self._fields, self._app, self._params, self._platform = fields, app, params, platform
+        texts = {key: node.texts() for key, node in fields.items()}
+        self.uses = {key: count_names(written) for key, written in texts.items() if key != "params"}
+        """By field, how often it uses each parameter."""
+        self._written_size = sum(map(len, chain(*texts.values())))
+
+    def text_size(self, values: dict[str, str]) -> int:
+        """The characters of the whole template, once these values are put in."""
+        uses = (use for names in self.uses.values() for use in names.items())
+        return self._written_size + sum(count * len(values.get(name, "")) for name, count in uses)
+
+    def _require_small(self, values: dict[str, str], where: Node) -> None:
+        if self.text_size(values) > MAX_VARIANT_TEXT:
+            raise where.error(
+                f"with its parameters and aliases the template has over {MAX_VARIANT_TEXT:,} characters. "
+                "Bring large content in with `copy`."
+            )
+
+    def variant(self, values: dict[str, str], phrasing: Node, *, task_only: bool = False) -> Variant:
+        """`task_only` leaves out the expert and the solution, which take longest."""
+        fields, windows = {name: node.given(values) for name, node in self._fields.items()}, self._platform.windows
+        self._require_small(values, self._fields.get("files", self._fields["app"]))
+        for key in ("expert", "solution") if task_only else ():
+            fields.pop(key, None)
+        phrasings = [item.filled().strip() for item in fields["instruction"].items()]
+        if max(map(len, phrasings)) > MAX_INSTRUCTION:
+            raise fields["instruction"].error(f"an instruction has 1 to {MAX_INSTRUCTION} characters.")
+        files = self._files(fields.get("files"))
+        check = fields.get("check")
+        infeasible = bool(check and check.is_text and check.choice("check", ["infeasible"]))
+
+        def listed(key: str) -> list[Node]:
+            return fields[key].items() if key in fields else []
+
+        variant = Variant(
+            platform=self._platform,
+            app=self._app,
+            instruction=phrasing.given(values).text().strip(),
+            request=(
+                fields["instruction"].items()[0].written,
+                *sorted(f"{name}={values[name]}" for name in {*phrasing.names()}),
+            ),
+            params=values,
+            files=files,
+            open=tuple(item.path(windows=windows) for item in listed("open")),
+            check=Check(
+                read_check(None if infeasible else check, files, windows=windows), read_allow(fields.get("allow"))
+            ),
+            shows=tuple(map(read_shown, listed("shows"))),
+            answers=tuple(item.filled() for item in listed("answer")),
+            infeasible=infeasible,
+            expert=finished(read_steps(fields["expert"], reasons=True)) if "expert" in fields else (),
+            solution=self._solution(fields.get("solution")),
+        )
+        for item, path in zip(listed("open"), variant.open, strict=True):
+            if path != "." and not any(f"{other}/".startswith(f"{path}/") for other in files):
+                raise item.error(f"`files` sets up no {brief(path)} to open.{suggest(path, files)}")
+            if windows and {"%", "$"} & set(path):
+                raise item.error(f"WAA would take the % or $ in {brief(path)} for a variable. Open another path.")
+        return variant
+
+    def _files(self, node: Node | None) -> State:
+        files = read_files(node, windows=self._platform.windows)
+        sizes = {path: size_of({path: file}) for path, file in files.items()}
+        if node and sum(sizes.values()) > MAX_VARIANT_BYTES:
+            raise node.error(f"these files have over {MAX_VARIANT_BYTES // MB} MB together. Set up fewer.")
+        if node and (large := [path for path, size in sizes.items() if size > MAX_FILE_BYTES]):
+            raise node.error(f"{brief(large[0])} has over {MAX_FILE_BYTES:,} bytes, more than a check can read.")
+        return files
+
+    def _solution(self, node: Node | None) -> Solution | None:
+        if node is None:
+            return None
+        fields, windows = node.fields(["files", "remove"]), self._platform.windows
+        remove = [item.path(windows=windows) for item in fields["remove"].items()] if "remove" in fields else []
+        return Solution(self._files(fields.get("files")), tuple(remove))
+
+    def missing(self, variant: Variant, miss: Node) -> Variant:
+        """The variant with the expert and the solution of one entry of `near_misses`."""
+        fields = miss.given(variant.params).fields(["with", "skip", "expert", "solution"])
+        swapped = {}
+        for key, value in fields["with"].pairs() if "with" in fields else ():
+            if (name := key.written.removeprefix("$")) not in variant.params:
+                raise key.error(f"there is no parameter {brief(name)}.{suggest(name, variant.params)}")
+            swapped[name] = value.text()
+        values = self._params.derive(variant.params, swapped)
+        self._require_small(values, miss)
+        own = {key: fields[key] for key in ("expert", "solution") if key in fields}
+        ways = own or {key: self._fields[key] for key in ("expert", "solution") if key in self._fields}
+        if not fields or not ways or ("skip" in fields and "expert" not in ways):
+            raise miss.error("a near miss changes the template's `expert` or `solution`, or brings its own.")
+        steps = read_steps(ways["expert"].given(values), reasons=False) if "expert" in ways else []
+        skipped = {item.whole(1, len(steps)) for item in fields["skip"].items()} if "skip" in fields else set()
+        kept = [step for number, step in enumerate(steps, 1) if number not in skipped]
+        solution = self._solution(ways["solution"].given(values)) if "solution" in ways else None
+        return replace(variant, expert=finished(kept) if steps else (), solution=solution)
