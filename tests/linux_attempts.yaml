@@ -5,11 +5,13 @@
 browser-bookmark:
   right:
     keyboard: [key: ctrl+d, type: "$label\n"]
+    in the bookmarks bar: [key: ctrl+d, type: $label, type: "\t", key: up, click: {role: button, name: Done}]
   wrong:
     a second bookmark => about:blank: [key: ctrl+d, type: "$label\n", key: ctrl+l, type: "about:blank\n", key: ctrl+d, key: enter]
 browser-download:
   right:
     after zooming out: [key: ctrl+-, click: {role: link, name: $city}, key: ctrl+j]
+    Save Link As: [right_click: {role: link, name: $city}, click: Save link as, wait: 2, key: alt+s, wait: 1]
   wrong:
     twice => also holds: [click: {role: link, name: $city}, wait: 1, click: {role: link, name: $city}]
 browser-form:
@@ -49,6 +51,7 @@ calculator-add:
     paper mode: [click: View, click: Paper Mode, type: "$a+$b\n"]
     a menu left open over the display: [type: "$a+$b=", click: View]
   wrong:
+    every operation in turn, on paper => shows no: [click: View, click: Paper Mode, type: "$a+$b\n$a*$b\n"]
     under another window => under another window: [type: "$a+$b=", click: Edit, click: Preferences]
 calculator-brackets:
   right:
@@ -177,6 +180,7 @@ files-properties:
 files-rename:
   right:
     keyboard, with the hidden files shown and hidden: [key: ctrl+h, key: ctrl+h, click: $old.txt, key: f2, type: "$new\n"]
+    in its properties: [click: $old.txt, key: alt+enter, key: ctrl+a, type: "$new.txt\n"]
   wrong:
     a setting that is written late => last-show-hidden: [click: $old.txt, key: f2, type: "$new\n", key: ctrl+h]
 files-rename-missing:
@@ -205,6 +209,7 @@ spreadsheet-set-cell:
   right:
     Save As over the original: [click: {cell: B$row}, key: f2, key: ctrl+a, type: "$hours\n", key: ctrl+shift+s, key: enter, click: {role: button, name: Yes}]
   wrong:
+    as a percentage => number format: [click: {cell: B$row}, type: $hours, key: enter, key: up, key: ctrl+shift+5, key: ctrl+s]
     junk in an empty cell => D9: [click: {cell: B$row}, type: "$hours\n", click: {cell: D9}, type: "x\n", key: ctrl+s]
     a setting too => IsSpellAuto: [click: {cell: B$row}, type: "$hours\n", key: ctrl+s, key: shift+f7]
 spreadsheet-total:
@@ -220,6 +225,10 @@ writer-bold:
     all in italics too => italic: [double_click: {role: word, name: $who}, key: ctrl+b, key: ctrl+a, key: ctrl+i, key: ctrl+s]
 writer-centre:
   right:
+    Save As over the original:
+      [click: {role: word, name: $city}, key: ctrl+e, key: ctrl+shift+s, key: enter, click: {role: button, name: Yes}]
+    the paragraph's dialog:
+      [click: {role: word, name: $city}, click: {role: menu, name: Format}, click: Paragraph..., click: {role: page tab, name: Alignment}, click: {role: radio button, name: Center}, click: OK, key: ctrl+s]
     with the formatting marks on and off:
       [key: ctrl+f10, triple_click: {role: word, name: $city}, key: ctrl+e, key: ctrl+f10, key: ctrl+s]
 writer-insert-line:

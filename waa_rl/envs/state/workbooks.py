@@ -15,6 +15,8 @@ from waa_rl.envs.state.bounded import MAX_ELEMENTS, SOME, Parts, Unreadable, Zip
 
 SHEETS = "sheets"
 """The key of the sheets' names, which are joined by a slash as no name can hold one."""
+DATE = "date or time"
+"""A number format."""
 
 _KEY = re.compile(r"(?:([^/]*)!)?([^!/]*)(?:/(.*))?")
 _ADDRESS = re.compile(r"([A-Z]{1,3})([0-9]+)")
@@ -228,7 +230,7 @@ def _number_format(code: str) -> str:
     if bare in ("", "general"):
         return "general"
     if re.search("[dmyhs]", bare):
-        return "date or time"
+        return DATE
     if bare == "@":
         return "text"
     kind = "percent" if "%" in bare else "scientific" if "e" in bare else "number"

@@ -19,7 +19,8 @@ from waa_rl.envs.state.noise import Noise, Patterns
 from waa_rl.envs.templates.checks import EMPHASES, FORM, OUTSIDE, Expectation, first_unmet, text_of
 
 _MOST_NAMED = 3
-_OF_A_VALUE = ("", "formula", "number format")  # Typing 50% or a date sets the number format too.
+_DIGITS_OF_A_DATE = 5  # A date is stored as the days since 1900.
+_OF_A_VALUE = ("", "formula")
 
 
 @dataclass(frozen=True)
@@ -212,12 +213,19 @@ class _CellRule:
             return True
         asked = self._named.get((sheet, place), {})
         in_rows = bool(self._wanted.get("rows")) and sheet == self._sheets[0]
-        if is_cell and aspect in _OF_A_VALUE and (self._may_edit or in_rows or asked.keys() & {"value", "formula"}):
+        may_fill = is_cell and (self._may_edit or in_rows or asked.keys() & {"value", "formula"})
+        if may_fill and (aspect in _OF_A_VALUE or (aspect == "number format" and self._came_with_typing(change))):
             return True
         if aspect in asked or (is_cell and in_rows and self._came_with_its_value(sheet, place, aspect)):
             return True
         is_empty = workbooks.key_of(sheet, place) not in self._after
         return is_empty and aspect in EMPHASES and self._is_in_line_with_asked(sheet, place, aspect)
+
+    def _came_with_typing(self, change: Change) -> bool:
+        """Typing 12.5% or a date sets a number format, and a formula takes that of the cells which it uses."""
+        value = self._after.get(change.key.rpartition("/")[0], "")
+        is_date = change.after == workbooks.DATE and len(value.partition(".")[0]) == _DIGITS_OF_A_DATE
+        return not value.lstrip("-").isdigit() or is_date or change.after in self._before.values()
 
     def _came_with_its_value(self, sheet: str, place: str, aspect: str) -> bool:
         """Sorting and inserting move formats along with the values, and a new row takes those of its neighbours."""

@@ -14,7 +14,7 @@ allow: [general/mode, general/default_notation_mode, general/*_button_group]  # 
 shows:
   any_of:
     - {role: text, line: $result}
-    - {role: table cell, text: $result}  # in Paper Mode
+    - {text: $result, in: {role: table cell, nth: -1}}  # the last line of Paper Mode
 expert:
   - click: {role: toggle button, name: $a1}
     why: I enter $a, beginning with $a1.

@@ -12,7 +12,7 @@ allow: [general/mode, general/default_notation_mode, general/*_button_group]  # 
 shows:
   any_of:
     - {role: text, line: $number}
-    - {role: table cell, text: $number}  # in Paper Mode
+    - {text: $number, in: {role: table cell, nth: -1}}  # the last line of Paper Mode
 expert:
   - click: {role: toggle button, name: $hundreds}
     why: The first digit of $number is $hundreds.

@@ -10,7 +10,7 @@ allow: [general/mode, general/default_notation_mode, general/*_button_group]  # 
 shows:
   any_of:
     - {role: text, line: $root}
-    - {role: table cell, text: $root}  # in Paper Mode
+    - {text: $root, in: {role: table cell, nth: -1}}  # the last line of Paper Mode
 expert:
   - type: $square
     why: The calculator takes digits from the keyboard, so I type $square.
