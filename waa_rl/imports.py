@@ -1,4 +1,4 @@
-"""Importing torch, and other work that makes many lasting objects, without the garbage collector's help."""
+"""Making many objects that all last, as importing torch does, without the garbage collector's help."""
 
 import gc
 import sys
@@ -7,24 +7,14 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    was_enabled = gc.isenabled()
+def lasting_objects() -> Iterator[None]:
+    """Sweeping them again and again would take up to a third of the time to start and exit."""
+    if "torch" in sys.modules or not gc.isenabled():  # freezing again would keep an earlier job's model for good
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
-def heavy_imports() -> Iterator[None]:
-    """They make objects that all last, and sweeping those again and again is a third of the time to start and exit."""
-    if "torch" in sys.modules or not gc.isenabled():  # freezing again would keep an earlier job's model for good
-        yield
-        return
-    with collector_paused():
-        try:
-            yield
-        finally:
-            gc.freeze()
+        gc.freeze()
+        gc.enable()

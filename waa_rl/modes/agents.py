@@ -13,7 +13,7 @@ from waa_rl.config.schema import VENDORS, Config
 from waa_rl.envs import TaskSet
 from waa_rl.envs.selection import narrowed
 from waa_rl.errors import UserError
-from waa_rl.imports import heavy_imports
+from waa_rl.imports import lasting_objects
 from waa_rl.modes.served import check_served, served_agent
 from waa_rl.modes.teachers import check_teacher, teacher
 from waa_rl.tracking.console import say
@@ -31,7 +31,7 @@ class _Kind:
 
 @asynccontextmanager
 async def _local(run: Run, tasks: TaskSet) -> AsyncIterator[Agent]:
-    with heavy_imports():
+    with lasting_objects():
         from waa_rl.backends.standalone.launch import explaining_memory, local_agent
 
     with explaining_memory(run.config.hardware):

@@ -12,7 +12,7 @@ from typing import Any
 from waa_rl.config.schema import Config
 from waa_rl.errors import UserError
 from waa_rl.files import write_atomic
-from waa_rl.imports import heavy_imports
+from waa_rl.imports import lasting_objects
 from waa_rl.modes.checks import check_inputs
 from waa_rl.modes.trained import checkpoint_in, policy_of, run_of
 from waa_rl.tracking.checkpoint_files import EXPORTED, MANIFEST, POINTER, find_pointer, read_manifest, sealed_folder
@@ -44,7 +44,7 @@ def export(config: Config, folder: Path, given: Collection[str], *, lock: bool =
     if config.dry_run:
         say(f"Dry run: this would write {target}.")
         return
-    with heavy_imports():
+    with lasting_objects():
         from waa_rl.policy.merge import merged
         from waa_rl.policy.save import save_model
 

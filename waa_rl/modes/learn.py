@@ -8,7 +8,7 @@ from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.selection import narrowed
 from waa_rl.errors import UserError
-from waa_rl.imports import heavy_imports
+from waa_rl.imports import lasting_objects
 from waa_rl.modes.demonstrations import read_taught
 from waa_rl.modes.evaluate import evaluate, evaluate_grounding
 from waa_rl.modes.report import reported
@@ -38,7 +38,7 @@ async def learn(run: Run, known: TaskSet | None = None) -> float | None:
             if config.mode == "eval":
                 await (evaluate_grounding if config.grounding.evaluate else evaluate)(run, pool, tasks)
             elif not config.uses_verl:
-                with heavy_imports():
+                with lasting_objects():
                     from waa_rl.backends.standalone.launch import launch
 
                 await launch(run, pool, tasks, examples)

@@ -20,7 +20,7 @@ from waa_rl.envs.selection import narrowed
 from waa_rl.episode import Episode, Fault, Observation, Task, Turn
 from waa_rl.errors import UserError
 from waa_rl.files import write_atomic
-from waa_rl.imports import heavy_imports
+from waa_rl.imports import lasting_objects
 from waa_rl.modes.agents import open_agent
 from waa_rl.modes.expected_yield import Sample, expected_yield, sample_groups
 from waa_rl.modes.start import announce, evidence
@@ -138,7 +138,7 @@ class _Validation:
     async def inference(self) -> str:
         config, seen = self.config, self.first.turns[0].observation
         if config.policy.local:
-            with heavy_imports():
+            with lasting_objects():
                 from waa_rl.backends.standalone.model_checks import ModelChecks
 
             self.checks = ModelChecks(config, self.run.path / "validate", self.pool, self.tasks)

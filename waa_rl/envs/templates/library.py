@@ -15,7 +15,7 @@ from waa_rl.envs.templates.variant import Platform, Variant
 from waa_rl.episode import Task
 from waa_rl.errors import UserError, named
 from waa_rl.files import visible_files
-from waa_rl.imports import collector_paused
+from waa_rl.imports import lasting_objects
 from waa_rl.limits import MAX_TEMPLATES
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class Library:
         if not 0 < len(paths) <= MAX_TEMPLATES:
             problem = f"env.templates={setting} holds {len(paths)} templates (*.yaml), and needs 1 to {MAX_TEMPLATES}."
             raise UserError("\n".join([problem, *self.warnings]))
-        with collector_paused():
+        with lasting_objects():
             self.templates = _read(paths, platform)
 
     def tasks(self) -> list[Task]:

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -255,6 +256,14 @@ def _parsed(written: str) -> tuple[ast.expr, list[str]]:
     return tree.body, [part.id for part in ast.walk(tree) if isinstance(part, ast.Name)]
 
 
+@lru_cache(64)
+def _evaluator(thread: int) -> Any:
+    """One for each thread, as making one takes longer than most expressions do."""
+    evaluator = SimpleEval(functions=_FUNCTIONS)
+    del evaluator.nodes[ast.Attribute], evaluator.operators[ast.Pow], evaluator.operators[ast.LShift]
+    return evaluator
+
+
 def _compute(node: Node) -> str:
     def typed(text: str) -> str | int | float:
         return text if not NUMBER.fullmatch(text) else float(text) if "." in text else int(text)
@@ -266,8 +275,8 @@ def _compute(node: Node) -> str:
                 hint = suggest(name, [*node.params, *_FUNCTIONS])
                 raise node.error(f"{brief(name)} is no function, and no parameter above.{hint}")
         given = {name: typed(node.params[name]) for name in names if name in node.params}
-        evaluator = SimpleEval(functions=_FUNCTIONS, names=given)
-        del evaluator.nodes[ast.Attribute], evaluator.operators[ast.Pow], evaluator.operators[ast.LShift]
+        evaluator = _evaluator(threading.get_ident())
+        evaluator.names = given
         result = evaluator.eval("", expression)
         if isinstance(result, bool):
             return str(result).lower()

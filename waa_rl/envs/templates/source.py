@@ -249,4 +249,5 @@ class _Reader:
                 f"in double quotes, YAML would turn this backslash into another character. {_QUOTE}. "
                 "For several lines, write | and indent them below it."
             )
-        return Node(event.value, self._file, here.line)
+        here.value = event.value
+        return here

@@ -14,6 +14,8 @@ from waa_rl.limits import MAX_NOTCHES, MAX_STEPS, MAX_WAIT
 _POINTED = ("click", "double_click", "triple_click", "right_click", "middle_click", "move", "mouse_down", "mouse_up")
 _CHORDS = ("key", "key_down", "key_up")
 _KINDS = (*_POINTED, "drag", "scroll", "type", *_CHORDS, "wait", "done", "fail")
+_ACTION_KEYS = (*_KINDS, "keys")
+_STEP_KEYS = (*_ACTION_KEYS, "to", "on", "notches", "why")
 _EXTRAS = {"drag": (("to",), ()), "scroll": (("on",), ("notches",))}
 """The keys that a kind of step needs, and those that it may have."""
 
@@ -109,14 +111,15 @@ def turns_needed(steps: Sequence[Step]) -> int:
 def _step(node: Node, reasons: bool) -> Step:
     if node.is_text:
         raise node.error("a step is an action and its reason, as `- key: ctrl+s` with `why: ...` on the next line.")
-    fields = node.fields([*_KINDS, "keys", "to", "on", "notches", "why"])
-    written = [key for key in fields if key in (*_KINDS, "keys")]
+    fields = node.fields(_STEP_KEYS)
+    written = [key for key in fields if key in _ACTION_KEYS]
     if len(written) != 1:
         where = fields[written[1]] if written else node
         raise where.error(f"a step has one action, and this has {len(written)}. Begin each step with a dash.")
     kind, value = "key" if written == ["keys"] else written[0], fields[written[0]]
     needed, allowed = _EXTRAS.get(kind, ((), ()))
-    node.fields([*written, *needed, *allowed, "why"], [*needed, "why"] if reasons else needed)
+    if needed or fields.keys() != {*written, "why"}:  # Most steps are just an action and its reason.
+        node.fields([*written, *needed, *allowed, "why"], [*needed, "why"] if reasons else needed)
     aimed = [value] * (kind in (*_POINTED, "drag")) + [fields[key] for key in needed]
     details: dict[str, Any] = {}
     if kind == "scroll":
@@ -133,7 +136,8 @@ def _step(node: Node, reasons: bool) -> Step:
     why = " ".join(fields["why"].filled().split()) if "why" in fields else ""
     step = Step(kind, why, tuple(map(read_target, aimed)), details)
     try:
-        step.action(*[(0, 0)] * len(aimed))
+        if details:  # An action that only points cannot be invalid.
+            step.action(*[(0, 0)] * len(aimed))
     except InvalidAction as error:
         raise value.error(f"{str(error)[:100]}.") from None
     return step
