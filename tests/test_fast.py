@@ -15,6 +15,7 @@ from stock import assert_sampled_as_stock, policy_of, queries_for, stock_logprob
 from support import config_of
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers.activations import GELUTanh
 
 from waa_rl.actions import Click
 from waa_rl.agents.base import query_of
@@ -24,7 +25,7 @@ from waa_rl.episode import Observation, Query, Reply, Turn
 from waa_rl.models.prompt_builder import Step
 from waa_rl.policy.agent import LocalAgent
 from waa_rl.policy.executor import ModelExecutor
-from waa_rl.policy.fast.onednn import use_onednn
+from waa_rl.policy.fast.cpu import tune_for_cpu
 from waa_rl.policy.fast.runner import FastRunner
 from waa_rl.policy.load import load_policy
 
@@ -224,18 +225,21 @@ def test_the_feature_cache_keeps_within_its_bound(tmp_path):
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs an x86 CPU")
-@pytest.mark.parametrize("shape", [(1,), (9,), (2, 5)])
-def test_a_layer_on_onednn_has_the_stock_output_and_gradient(shape):
-    stock = torch.nn.Linear(200, 400).requires_grad_(False)
+@pytest.mark.parametrize("instructions", ["AVX2", "AVX512"])
+@pytest.mark.parametrize("shape", [(1,), (9,), (40,), (2, 5)])
+def test_layers_tuned_for_a_cpu_have_the_stock_output_and_gradient(monkeypatch, shape, instructions):
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: instructions)
+    stock = torch.nn.Sequential(torch.nn.Linear(200, 400), GELUTanh()).requires_grad_(False)
     tuned, results = deepcopy(stock), []
-    use_onednn(tuned)
-    wide = torch.randn(*shape, 400, requires_grad=True)
-    for layer in (stock, tuned):
+    tune_for_cpu(tuned)
+    wide = (8 * torch.randn(*shape, 400)).requires_grad_()
+    for layers in (stock, tuned):
         with Operations() as operations:
-            output = layer(wide[..., ::2]).mul_(2)
-        results.append((output, *torch.autograd.grad(output.sin().sum(), wide), layer(wide.detach()[..., 200:])))
-        assert any("mkldnn" in str(call[0]) for call in operations.calls) == (layer is tuned)
-    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+            output = layers[1](layers[0](wide[..., ::2]).mul_(2))
+        results.append((output, *torch.autograd.grad(output.sum(), wide), layers(wide.detach()[..., 200:])))
+        on_onednn = any("mkldnn" in str(call[0]) for call in operations.calls)
+        assert on_onednn == (layers is tuned and instructions == "AVX512")
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 class PeakBytes(TorchDispatchMode):

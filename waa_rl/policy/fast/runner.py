@@ -12,9 +12,9 @@ from waa_rl.config.schema import HardwareConfig
 from waa_rl.episode import Query
 from waa_rl.models.families import family_of_type
 from waa_rl.policy.fast.contexts import Decoding, Prefill, Training
+from waa_rl.policy.fast.cpu import tune_for_cpu
 from waa_rl.policy.fast.decoder import Context, Decoder
 from waa_rl.policy.fast.graphs import CudaRecorder, Graphs
-from waa_rl.policy.fast.onednn import use_onednn
 from waa_rl.policy.fast.packing import Ints, Tree, deal
 from waa_rl.policy.fast.prefixes import Prefixes
 from waa_rl.policy.fast.rows import Row, Rows, following
@@ -41,8 +41,8 @@ class FastRunner(Runner):
         self, model: Any, processor: Any, hardware: HardwareConfig, vision: Callable[..., Vision] = Vision
     ) -> None:
         super().__init__(model, processor, hardware.micro_batch_tokens)
-        if hardware.dtype == "float32":
-            use_onednn(model)
+        if hardware.dtype == "float32" and model.device.type == "cpu":
+            tune_for_cpu(model)
         self.vision = vision(model, processor.image_processor, hardware.feature_cache_mb * 2**20)
         self.graphs = Graphs(CudaRecorder() if hardware.cuda_graphs and model.device.type == "cuda" else None)
         self._rows = Rows(model, processor, self.text, self.vision.pooling)

@@ -44,6 +44,9 @@ class Vision:
             # The same map as the stock Conv3d, whose kernel equals its stride, and several times faster.
             weight, bias = embed.proj.weight, embed.proj.bias
             embed.forward = lambda x: torch.nn.functional.linear(x.to(weight.dtype), weight.flatten(1), bias)
+        if not self._qwen:
+            # The stock embeddings are transposed in memory. Every layer's sum would inherit that, and copy it back.
+            inner.vision_model.embeddings.register_forward_hook(lambda _, __, embedded: embedded.contiguous())
 
     def keep_on_disk(self, folder: Path, limit: int, precision: str) -> None:
         """Cache features on disk, unless the tower learns or has an adapter, whose effect its weights do not show."""
