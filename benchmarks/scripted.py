@@ -90,6 +90,10 @@ class _Trainer(Trainer):
     def _check_soundness(self, groups: Sequence[Group]) -> None:
         """A run checks its model once, at its first step. That is no part of a step's time."""
 
+    async def update(self, turns: Sequence[Turn], advantages: Sequence[float]) -> Metrics:
+        assert all(advantages), "A turn with no advantage would be skipped, and the peers train on all."
+        return await super().update(turns, advantages)
+
 
 def fixed_length_policy(config: Config, folder: Path) -> Policy:
     policy = load_policy(config, folder)
@@ -109,7 +113,8 @@ def product_steps(
                 each(row)
             return row
 
-    config = replace(config, trainer=replace(config.trainer, tasks_per_step=1, eval_episodes=0, max_staleness=0))
+    trainer = replace(config.trainer, tasks_per_step=1, eval_episodes=0, max_staleness=0)
+    config = replace(config, trainer=trainer, algo=replace(config.algo, negative_weight=1.0))
     with Reporting(folder, config, ModelSource(config.policy)) as run:
         executor = ModelExecutor(inline=config.env.instant)
         agent = LocalAgent(policy or fixed_length_policy(config, folder), executor, run.record_prompt)

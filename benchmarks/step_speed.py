@@ -42,8 +42,8 @@ def product(config: Config, folder: Path, shown: Script) -> float:
     return seconds(product_steps(config, folder, shown)[0])
 
 
-def product_on_mkl(config: Config, folder: Path, shown: Script) -> float:
-    with patch("waa_rl.policy.fast.runner.use_onednn"):
+def product_untuned(config: Config, folder: Path, shown: Script) -> float:
+    with patch("waa_rl.policy.fast.runner.tune_for_cpu"):
         return product(config, folder, shown)
 
 
@@ -149,7 +149,7 @@ def main() -> None:
         "trl": (trl_step, plain, single),
         "product": (product, plain, alike),
         "plain_loop": (plain_loop, plain, alike),  # it caches nothing, so its time holds for any screens
-        "product_no_onednn": (product_on_mkl, plain, alike),
+        "product_untuned": (product_untuned, plain, alike),
         "product_no_two_alike": (product, plain, unlike),
         "product_native": (product, native, history),
         "product_native_no_prefixes": (product, forgetful, history),
