@@ -57,6 +57,11 @@ def _gelu(inputs: Tensor) -> Tensor:
     return factor.mul_(inputs).sigmoid_().mul_(inputs)
 
 
+def _is_large_and_frozen(layer: Linear) -> bool:
+    is_frozen = not any(weight.requires_grad for weight in layer.parameters())
+    return is_frozen and layer.weight.dtype == torch.float32 and layer.weight.numel() >= _MIN_WEIGHTS
+
+
 def tune_for_cpu(model: Module) -> None:
     """`model` computes in float32 on the CPU."""
     if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
@@ -65,6 +70,5 @@ def tune_for_cpu(model: Module) -> None:
     for layer in model.modules():
         if isinstance(layer, GELUTanh):
             layer.act = _gelu
-        elif type(layer) is Linear and not any(weight.requires_grad for weight in layer.parameters()):
-            if layer.weight.dtype == torch.float32 and layer.weight.numel() >= _MIN_WEIGHTS:
-                layer.forward = partial(_linear, layer, has_avx512)  # type: ignore[method-assign]
+        elif type(layer) is Linear and _is_large_and_frozen(layer):
+            layer.forward = partial(_linear, layer, has_avx512)  # type: ignore[method-assign]
