@@ -38,6 +38,7 @@ def private_folders(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["WAA_RL_CACHE"] = os.environ.get("WAA_RL_TEST_CACHE", str(shared / "cache"))
     os.environ["WAA_RL_LEASES"] = str(base / "leases")
+    os.environ["WAA_RL_VMS"] = str(base / "vms.json")
 
 
 @pytest.fixture(autouse=True)

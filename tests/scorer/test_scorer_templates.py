@@ -120,12 +120,11 @@ def test_names_and_large_files_reach_the_guest_unchanged(servers, guest, tmp_pat
         ("a.txt", "nul.txt", "line 3: Windows allows no file"),
         ("a.txt", "a*.txt", "line 3: Windows allows no file"),
         ("{a.txt: ''}", "{a.txt: '', A.TXT: ''}", "line 3: .* clashes"),
-        ("a.txt", "a%TEMP%.txt", "line 4: WAA would take"),
         ("open: a.txt\n", "", "`open` is missing"),
         ("text: ok", f"text: {os.urandom(30_000).hex()}x", "line 5: this check is too long"),
         ("check:", "shows: OK\ncheck:", "line 5: only env=linux"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_what_windows_cannot_take_is_refused(tmp_path, old, new, message):
     with pytest.raises(UserError, match=message):

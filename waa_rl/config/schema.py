@@ -377,6 +377,21 @@ class ActConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class VmsConfig(Settings):
+    action: Literal["up", "status", "reset", "down"] = "status"
+    count: PositiveInt = 1
+    storage: str | None = None
+    image: str = "windowsarena/winarena:latest"
+    ssh: str | None = None
+    ssh_options: list[str] = field(default_factory=list)
+    engine: Literal["docker", "podman"] = "docker"
+    memory_gib: Positive = 8.0
+    cores: PositiveInt = 4
+    kvm: bool = True
+    boot_seconds: Positive = 1800.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config(Settings):
     mode: str = "train"
     seed: Count = 0
@@ -401,6 +416,7 @@ class Config(Settings):
     serve: Operational[ServeConfig]
     tasks: Operational[TasksConfig]
     validate: Operational[ValidateConfig]
+    vms: Operational[VmsConfig]
     wandb: Operational[WandbConfig]
 
     @property

@@ -22,6 +22,10 @@ class Desktop(ABC):
     extra_actions: tuple[type[Action], ...] = ()
     """Which of Move, MiddleClick, TripleClick, MouseDown, MouseUp, KeyDown and KeyUp `step` takes. A reply that needs
     another is an invalid turn. What is held down must be released by the next `reset`."""
+    has_snapshot: bool = False
+    """`restore` takes seconds, so it is called whenever an episode may have left anything. Known after `probe`."""
+    needs_restore: bool = True
+    """With `has_snapshot`, `score` may clear this if the next `reset` undoes all of the episode, and sooner."""
 
     @abstractmethod
     async def reset(self, task: Task) -> Observation:

@@ -15,6 +15,8 @@ from rich import filesize
 from waa_rl.config.parse import as_values, own_packages
 from waa_rl.config.schema import Config, LaunchConfig, PolicyConfig
 from waa_rl.config.shipped import ROOT
+from waa_rl.envs.addresses import AddressedEnv
+from waa_rl.envs.waa.started import TOKEN_VARIABLE, token_for
 from waa_rl.errors import UserError, named, warn_once
 from waa_rl.files import visible_files, write_json
 from waa_rl.launch.inputs import Input, Inputs
@@ -26,7 +28,7 @@ FORMAT = 1
 SETTINGS = "settings.json"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_SECRETS = ("WANDB_API_KEY", "HF_TOKEN", "WAA_RL_SCORER_TOKEN")
+_SECRETS = ("WANDB_API_KEY", "HF_TOKEN", TOKEN_VARIABLE)
 _PLAIN = ("WANDB_MODE", "WANDB_ERROR_REPORTING")
 _FOR_A_LOCAL_MODEL = ("torch", "transformers", "peft")
 _MODULES = ("*.py", "*.so")
@@ -130,6 +132,8 @@ def _variables(config: Config, workload: Workload) -> dict[str, str]:
     if unset := [name for name in config.launch.secrets if name not in os.environ]:
         raise UserError(f"launch.secrets names {unset[0]}, which is not set here. Export it, or leave it out.")
     found = {name: os.environ.get(name) for name in (*_PLAIN, *_SECRETS, *config.launch.secrets)}
+    if isinstance(config.env, AddressedEnv):
+        found[TOKEN_VARIABLE] = token_for(config.env.all_vms()[0])
     for policy in _policies(config, workload):
         if policy.remote:
             found[policy.api_key_env] = os.environ.get(policy.api_key_env)

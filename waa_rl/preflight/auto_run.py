@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from waa_rl.config.schema import EXPERT, Config
+from waa_rl.envs.waa.settings import WaaSettings
+from waa_rl.envs.waa.started import Started
 from waa_rl.models.families import family_of_dialect
 from waa_rl.models.source import ModelSource
 from waa_rl.preflight.mode import Choice
@@ -21,7 +23,22 @@ def choose(config: Config, auto: Collection[str]) -> dict[str, Choice]:
         suggested["hardware.dtype"] = _precision(config)
     if is_night:
         suggested |= _night(config)
-    return {key: choice for key, choice in suggested.items() if key in auto}
+    chosen = {key: choice for key, choice in suggested.items() if key in auto}
+    return chosen | _started_vms(config) if "env.vms" in auto else chosen
+
+
+def _started_vms(config: Config) -> dict[str, Choice]:
+    """Addresses of the user's own come first, and `mode=serve` would listen on those of the VMs."""
+    env = config.env
+    assert isinstance(env, WaaSettings)
+    has_addresses = (env.server_url, env.evaluate_url) != (WaaSettings.server_url, WaaSettings.evaluate_url)
+    if has_addresses or config.mode == "serve" or not (started := Started.read()).vms:
+        return {}
+    reason = "mode=vms has started them"
+    choices = {"env.vms": Choice([one.vm for one in started.vms], reason)}
+    if started.ssh_options and not env.ssh_options:
+        choices["env.ssh_options"] = Choice(started.ssh_options, reason)
+    return choices
 
 
 def learning_rate(workload: Workload, auto: Collection[str]) -> dict[str, Choice]:

@@ -74,7 +74,7 @@ async def play_unscored(
     agent: Agent, task: Task, pool: Pool, temperature: float, on_turn: Callable[[Episode], None]
 ) -> Episode:
     """Follow the task's instruction on the desktop as it is. `on_turn` gets the episode so far. Its reward is NaN."""
-    async with agent.playing(), pool.lease(task) as slot:
+    async with agent.playing(), pool.lease(task, as_it_is=True) as slot:
         started = time.monotonic()
         limits = Limits(pool.env.max_steps, pool.env.stuck_after)
         game = _Game(agent, task, slot, await slot.desktop.attach(task), limits, pool.env)

@@ -38,9 +38,11 @@ class LeakWatch:
         self._checked: dict[str, int] = {}  # the count of rewards when each task was last known to be clean
         self._has_paid: set[str] = set()
 
-    def control_due(self, task: Task) -> bool:
+    def control_due(self, task: Task, *, has_snapshot: bool) -> bool:
         if not self._every or task.template or task.id in self.leaking:
             return False
+        if has_snapshot:  # Nothing leaks, but the task may be done in the snapshot itself. One control settles that.
+            return self._min_idle_score(task) is None
         if task.id in self._ledger.history.suspects or task.id not in self._checked:
             return True
         return self._rewards - self._checked[task.id] >= self._every

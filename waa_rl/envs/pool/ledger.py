@@ -26,6 +26,8 @@ class History:
     used: bool = True
     paid: bool = True
     """An episode earned something, or may have done the work without being scored for it."""
+    needs_restore: bool = True
+    """An episode may have left something that a reset does not undo."""
     restoring: bool = False
     """A restore began and did not end."""
     suspects: set[str] = field(default_factory=set)

@@ -107,12 +107,14 @@ class Pool:
         )
 
     @asynccontextmanager
-    async def lease(self, task: Task | None, only: Desktop | None = None) -> AsyncIterator[Slot]:
+    async def lease(
+        self, task: Task | None, only: Desktop | None = None, *, as_it_is: bool = False
+    ) -> AsyncIterator[Slot]:
         """Hold a desktop from reset to score. The caller must pass the scored episode to the slot's `accept`."""
         slot = await self._acquire(task, only)
         job = None
         try:
-            await slot.prepare(task)
+            await slot.prepare(task, as_it_is=as_it_is)
             yield slot
         except Fault as fault:
             if fault.cause == AGENT_FAULT:

@@ -39,36 +39,48 @@ class Slot:
         self._broken: dict[str, str] = {}
         self._down_since: float | None = None
         self._rests = 0
+        self._as_it_is = False
+
+    @property
+    def _uses_snapshot(self) -> bool:
+        return self.desktop.has_snapshot and not self._as_it_is
 
     @property
     def refused(self) -> dict[str, str]:
         """The tasks that are no longer run here, with the reason."""
         leaking = self._watch.leaking if self._env.on_leak == "drop" else ()
-        return self._broken | dict.fromkeys(leaking, "it pays for doing nothing; set env.restore_command")
+        fix = "a restore does not undo that" if self.desktop.has_snapshot else "set env.restore_command"
+        return self._broken | dict.fromkeys(leaking, f"it pays for doing nothing; {fix}")
 
     @property
     def given_up(self) -> bool:
         down = self._down_since
         return self.resting and down is not None and time.monotonic() - down >= self._env.give_up_seconds
 
-    async def prepare(self, task: Task | None) -> None:
+    async def prepare(self, task: Task | None, *, as_it_is: bool = False) -> None:
         """Restore the desktop and check the task for leaks, if either is due. Then record the episode in the ledger.
 
         The episode is recorded as having done its task until `accept` finds otherwise, because the process may be
-        killed, or the scorer may fail, after the work is done.
+        killed, or the scorer may fail, after the work is done. `as_it_is` keeps the snapshot from replacing the
+        desktop's state, before the episode and after it.
         """
+        self._as_it_is = as_it_is
         if not self._ledger.load():
             self._watch.forget()
-        if self.restore_due():
+        # A template pays only for its new folder. Any other task could pay for a setting that an episode has changed.
+        wants_clean = self._uses_snapshot and self._ledger.history.used and task and not task.template
+        if wants_clean or self.restore_due():
             await self._restore()
-        if task and self._watch.control_due(task):
+        if task and self._watch.control_due(task, has_snapshot=self._uses_snapshot):
             await self._control(task)
-            if self.leaks(task) and await self._restore():
+            if self._uses_snapshot:
+                await self._restore()
+            elif self.leaks(task) and await self._restore():
                 log.warning("%s paid for doing nothing on %s, which has been restored.", task.id, self.desktop.name)
                 await self._control(task)
             self._judge_leak(task)
         history = self._ledger.history
-        history.used = True
+        history.used = history.needs_restore = self.desktop.needs_restore = True
         if task:
             self._was_paid, self._was_suspect = history.paid, task.id in history.suspects
             history.paid = True
@@ -77,6 +89,9 @@ class Slot:
         self._ledger.save()
 
     async def _control(self, task: Task) -> None:
+        if self._uses_snapshot:
+            self._ledger.history.used = self._ledger.history.needs_restore = True
+            self._ledger.save()
         with self.control_meter:
             self._watch.record_control(task, await idle_score(self.desktop, task))
         self._ledger.save()
@@ -103,13 +118,12 @@ class Slot:
         if task.id not in self._watch.leaking:
             return
         drop = self._env.on_leak == "drop"
-        log.warning(
-            "%s pays for doing nothing on %s: a reset restores no disk, so earlier work may still be there. "
-            "%s Set env.restore_command, or leave the task out.",
-            task.id,
-            self.desktop.name,
-            "It is no longer run on that desktop." if drop else "Its rewards there cannot be trusted.",
-        )
+        cause, fix = "a reset restores no disk, so earlier work may still be there", "Set env.restore_command, or leave"
+        if self.desktop.has_snapshot:
+            cause, fix = "it counts as done on the clean VM", "Mend it, or leave"
+        outcome = "It is no longer run on that desktop." if drop else "Its rewards there cannot be trusted."
+        name = self.desktop.name
+        log.warning("%s pays for doing nothing on %s: %s. %s %s the task out.", task.id, name, cause, outcome, fix)
         if drop:
             raise Fault("leak", f"{task.id} pays for doing nothing")
 
@@ -118,12 +132,17 @@ class Slot:
         self._failed.clear()
         self._task_faults.pop(task.id if task else "", None)
         self._down_since, self._rests = None, 0
+        if self._uses_snapshot and not self.desktop.needs_restore:
+            self._ledger.history.needs_restore = False
+            self._ledger.save()
         return self.restore_due()
 
     async def failed(self, task: Task | None, fault: Fault) -> None:
         if fault.cause != "leak":
             self.last_fault = str(fault)
             self._failed.append(task.id if task else "")
+            if self._uses_snapshot:  # It also brings back a guest that has hung, or that the agent has shut down.
+                await self._restore_if_due()
             if not await self._answers():
                 return await self.rest()
             if task and fault.cause in _TASK_CAUSES:
@@ -170,7 +189,7 @@ class Slot:
     def restore_due(self) -> bool:
         history = self._ledger.history
         wanted = {"always": history.used, "paid": history.paid, "needed": False}[self._env.restore_when]
-        return self.lease.held and (wanted or history.restoring)
+        return self.lease.held and (wanted or history.restoring or (self._uses_snapshot and history.needs_restore))
 
     async def _restore_if_due(self) -> bool:
         """Restore the desktop if that is due, and return False if the restore fails."""
@@ -193,8 +212,9 @@ class Slot:
                 if time.monotonic() > deadline:
                     raise Fault("restore", f"it did not come back after its restore ({self.last_fault})")
                 await asyncio.sleep(self._env.probe_seconds)
-            self._watch.restored()
-            self._ledger.history = History(used=False, paid=False, idle_scores=history.idle_scores)
+            if not self.desktop.has_snapshot:  # A task that is done in the snapshot stays done.
+                self._watch.restored()
+            self._ledger.history = History(used=False, paid=False, needs_restore=False, idle_scores=history.idle_scores)
         else:  # Keep the mark of an unfinished restore, for a job that is able to finish it.
             history.restoring = was_restoring
         self._ledger.save()

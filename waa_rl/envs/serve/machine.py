@@ -162,13 +162,12 @@ class Machine:
 
     def _process(self, command: object) -> dict[str, Any]:
         """Simulate a process and return its fields of the reply. One that fails is still a 200, with a return code."""
-        if command == commands.LOCK_SCREEN_QUERY:
-            return {"output": "INFO: No tasks are running which match the specified criteria.\n"}
-        if command == commands.TITLE_QUERY:
+        if command == commands.front_window():
             return {"output": json.dumps(self._input.screen.world.app) + "\n"}
         match _arguments(command, commands.end_windows(0, [])), _arguments(command, commands.move_away([], 0)):
             case (_, list(spared)), None:
-                return {"output": json.dumps({"killed": self._end_windows(spared), "left": []}) + "\n"}
+                report = {"killed": self._end_windows(spared), "left": [], "faults": [], "warnings": []}
+                return {"output": json.dumps(report) + "\n"}
             case None, (list(paths), _):
                 self._folders -= set(map(str, paths))
                 return {}

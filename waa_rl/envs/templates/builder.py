@@ -79,8 +79,6 @@ class Builder:
         for item, path in zip(_items(fields, "open"), variant.open, strict=True):
             if path != "." and not any(f"{other}/".startswith(f"{path}/") for other in files):
                 raise item.error(f"`files` sets up no {brief(path)} to open.{suggest(path, files)}")
-            if windows and {"%", "$"} & set(path):
-                raise item.error(f"WAA would take the % or $ in {brief(path)} for a variable. Open another path.")
         return variant
 
     def _files(self, node: Node | None) -> State:

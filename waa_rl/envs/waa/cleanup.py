@@ -9,8 +9,10 @@ from pathlib import PureWindowsPath
 
 from waa_rl.envs.waa import commands
 from waa_rl.envs.waa.guest import Guest
+from waa_rl.envs.waa.in_guest import windows
 from waa_rl.envs.waa.settings import WaaSettings
 from waa_rl.episode import Fault
+from waa_rl.errors import warn_once
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +49,11 @@ class CleanUp:
     async def _close_windows(self) -> None:
         await self._ask("close_all")
         seconds = self._settings.settle_seconds
-        output = await self._guest.run(commands.end_windows(seconds, self._settings.spared_windows), seconds)
+        command = commands.end_windows(seconds, self._settings.spared_windows)
+        output = await self._guest.run(command, seconds + windows.DYING_SECONDS + 2 * windows.TASKBAR_SECONDS)
         try:
             report = json.loads(output or "")
-            killed, left = report["killed"], report["left"]
+            killed, left, faults, warnings = (report[key] for key in ("killed", "left", "faults", "warnings"))
         except (ValueError, TypeError, KeyError):
             if self._lists_windows:
                 raise Fault("cleanup", "the guest no longer lists its windows. Look at the VM, or reboot it") from None
@@ -67,6 +70,10 @@ class CleanUp:
                 f"the windows {left} stayed open and cannot be ended. Close them in the VM's viewer, set "
                 "env.reboot_command, or name them in env.spared_windows",
             )
+        if faults:
+            raise Fault("cleanup", f"{', and '.join(map(str, faults))}. Look at the VM, or set env.reboot_command")
+        for warning in warnings:
+            warn_once(f"On {self._name}, {warning}.")
 
     async def _clear_downloads(self) -> None:
         left = await self._not_removed()

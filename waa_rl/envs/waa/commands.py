@@ -1,24 +1,20 @@
 """Writes actions and clean-up as Python source for the guest. A model's text enters it only as a literal."""
 
-import inspect
 import re
 from types import ModuleType
 
 from waa_rl.actions import types as a
 from waa_rl.actions.held import NOTHING, Held
 from waa_rl.actions.keys import MODIFIERS
-from waa_rl.envs.waa.in_guest import downloads, keyboard, windows
+from waa_rl.envs.waa.in_guest import downloads, foreground, keyboard, source_of, windows
 
 WHEEL_UNITS_PER_NOTCH = 120  # on Windows pyautogui scrolls in raw wheel units
 _SECONDS_PER_KEY = 0.01
 _SECONDS_PER_PASTE = 0.8  # lets the program read the clipboard before the next piece replaces it
 
-LOCK_SCREEN_QUERY = ["tasklist", "/NH", "/FI", "IMAGENAME eq LogonUI.exe"]
-TITLE_QUERY = ["python", "-c", "import json, pygetwindow; print(json.dumps(pygetwindow.getActiveWindowTitle()))"]
-
 # Names do not outlive a call in the guest, and a restart turns its fail-safe back on.
 _PRELUDE = ("import time", "import pyautogui", "pyautogui.FAILSAFE = False")
-KEYBOARD = inspect.getsource(keyboard) + "keyboard = keyboard_for(pyautogui)"
+KEYBOARD = source_of(keyboard) + "keyboard = keyboard_for(pyautogui)"
 _CLICKS = {
     a.Click: "click",
     a.DoubleClick: "doubleClick",
@@ -31,11 +27,15 @@ _SLOWLY = "duration=0.4"  # programs begin a drag only after they have seen the 
 
 def _program(module: ModuleType, *arguments: object) -> list[str]:
     """Build a command for `/execute`, which runs the module as a process of its own and returns what it prints."""
-    return ["python", "-c", inspect.getsource(module) + f"main(*{arguments!a})"]
+    return ["python", "-c", source_of(module) + f"main(*{arguments!a})"]
 
 
 def end_windows(seconds: float, spared: list[str]) -> list[str]:
     return _program(windows, seconds, spared)
+
+
+def front_window() -> list[str]:
+    return _program(foreground)
 
 
 def move_away(paths: list[str], seconds: float) -> list[str]:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import time
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -20,9 +19,11 @@ from waa_rl.envs.waa.from_template import TemplateEpisode, as_waa_task
 from waa_rl.envs.waa.guest import Guest, Settling
 from waa_rl.envs.waa.hooks import run_hook
 from waa_rl.envs.waa.http import Server
-from waa_rl.envs.waa.in_guest.task_check import FAILED, PASSED
-from waa_rl.envs.waa.probes import TOKEN_VARIABLE, ScorerKind, identify, scorer_kind
+from waa_rl.envs.waa.in_guest.task_check import CONFINED, FAILED, PASSED
+from waa_rl.envs.waa.probes import ScorerKind, identify, scorer_kind
 from waa_rl.envs.waa.settings import WaaSettings
+from waa_rl.envs.waa.snapshot import Snapshot
+from waa_rl.envs.waa.started import token_for
 from waa_rl.envs.waa.tunnel import Tunnel
 from waa_rl.episode import Fault, Observation, Task
 from waa_rl.errors import UserError
@@ -44,7 +45,8 @@ class WaaDesktop(Desktop):
         self.name = without_login(vm.server_url) + (f" on {vm.ssh}" if vm.ssh else "")
         self.lease_keys = server_address(vm, vm.server_url), server_address(vm, vm.evaluate_url)
         self.guest = Guest(server(vm.server_url), settings.request_timeout)
-        self.scorer = server(vm.evaluate_url, os.environ.get(TOKEN_VARIABLE))
+        self.scorer = server(vm.evaluate_url, token_for(vm))
+        self.snapshot = Snapshot(self.scorer, self.name, settings.command_timeout)
         self.kind: ScorerKind = "waa_rl"
         self._vm = vm
         self._settings = settings
@@ -57,14 +59,22 @@ class WaaDesktop(Desktop):
         seconds = min(_PROBE_SECONDS, self._settings.request_timeout)
         probe = await identify(self.guest.server, self.scorer, seconds)
         self.kind = scorer_kind(probe)
+        self.has_snapshot = self.snapshot.is_offered(probe)
         return probe
 
     async def probe(self) -> None:
         await self.identify()
+        when = self._settings.restore_when
+        if when != "needed" and not (self.has_snapshot or self._restore_command):
+            raise UserError(
+                f"env.restore_when={when}, but {self.name} has no snapshot. Start it with mode=vms, "
+                "or set env.restore_command."
+            )
 
     async def inspect(self) -> str:
         width, height = (await self.guest.screenshot()).size
-        return f"{self.name} shows {width}x{height} and has the {self.kind} scorer"
+        snapshot = ", with a snapshot" if self.has_snapshot else ""
+        return f"{self.name} shows {width}x{height} and has the {self.kind} scorer{snapshot}"
 
     async def _still_there(self) -> dict[str, Any]:
         try:
@@ -76,13 +86,16 @@ class WaaDesktop(Desktop):
         settings = self._settings
         self._from_template = as_waa_task(settings.library, task) if task.template and settings.library else None
         task = self._from_template.task if self._from_template else task
-        await self._wait_for_scorer()
+        probe = await self._wait_for_scorer()
         await self.guest.release()
-        await self._clean_up.run()
+        if not self.snapshot.is_fresh(probe):
+            with self.snapshot.timing_clean_up():
+                await self._clean_up.run()
         self._acted_at = None
         before = await self.guest.screenshot()
         # A launch returns before its window appears, so a set-up that has shown nothing yet gets the whole wait.
-        patience = settings.settle_seconds if task.spec.get("config") else 0
+        # A template's set-up waits for its window itself.
+        patience = settings.settle_seconds if task.spec.get("config") and not self._from_template else 0
         if patience:  # Neither the cursor nor a window that is still closing may be mistaken for the task's window.
             await self.guest.park_cursor(before.size)
             before = await self.guest.settled(before, Settling(settings.quiet_seconds, 0, settings.settle_seconds))
@@ -101,13 +114,14 @@ class WaaDesktop(Desktop):
     def instruction(self, task: Task) -> str:
         return (self._from_template.task if self._from_template else task).instruction
 
-    async def _wait_for_scorer(self) -> None:
+    async def _wait_for_scorer(self) -> dict[str, Any]:
         """Wait out any set-up or scoring that timed out here but still runs there, as it would disturb the episode."""
         deadline = time.monotonic() + self._settings.scorer_timeout
-        while (await self._still_there()).get("busy"):
+        while (probe := await self._still_there()).get("busy"):
             if time.monotonic() > deadline:
                 raise Fault("timeout", "the scorer is still busy with an earlier request; restart it")
             await asyncio.sleep(min(1, self._settings.probe_seconds))
+        return probe
 
     async def _check_start(self, frame: Observation) -> None:
         if not self._settings.blocking_windows:
@@ -157,6 +171,8 @@ class WaaDesktop(Desktop):
             self.score_note = "" if reward >= 1 else scoring.why_unpaid(task, final_action)
             return reward
         self.score_note = episode.variant.wrong_ending(final_action) or await self._difference(episode, reward)
+        if self.has_snapshot and self.snapshot.favours_clean_up():
+            self.needs_restore = await self.guest.run(episode.confinement) != CONFINED
         return 0.0 if self.score_note else reward
 
     async def _difference(self, episode: TemplateEpisode, reward: float) -> str:
@@ -178,7 +194,14 @@ class WaaDesktop(Desktop):
         return await self._run("reboot", self._vm.reboot_command or self._settings.reboot_command)
 
     async def restore(self) -> bool:
-        return await self._run("restore", self._vm.restore_command or self._settings.restore_command)
+        if not self.has_snapshot:
+            return await self._run("restore", self._restore_command)
+        await self.snapshot.restore()
+        return True
+
+    @property
+    def _restore_command(self) -> str | None:
+        return self._vm.restore_command or self._settings.restore_command
 
     async def _run(self, purpose: str, command: str | None) -> bool:
         if command:

@@ -1,7 +1,6 @@
 """Turns a template's variant into a WAA task, using only stock set-up steps and a stock evaluator."""
 
 import base64
-import inspect
 import io
 import secrets
 import zipfile
@@ -15,8 +14,8 @@ from typing import Any
 from waa_rl.envs.state.files import State, Stored
 from waa_rl.envs.templates import Variant
 from waa_rl.envs.templates.library import Library
-from waa_rl.envs.templates.variant import Platform
-from waa_rl.envs.waa.in_guest import task_files
+from waa_rl.envs.templates.variant import FILE_TIME, Platform
+from waa_rl.envs.waa.in_guest import opening, source_of, task_files
 from waa_rl.envs.waa.in_guest.task_check import PASSED
 from waa_rl.episode import Task
 from waa_rl.limits import MAX_SET_UP_BYTES
@@ -38,6 +37,8 @@ class TemplateEpisode:
     variant: Variant
     check: list[str]
     """The guest's command that prints `PASSED`, or the difference that costs the reward."""
+    confinement: list[str]
+    """The guest's command that prints `CONFINED` if the episode has left nothing outside its folder."""
 
 
 def read_library(setting: str) -> Library:
@@ -55,11 +56,11 @@ def as_waa_task(library: Library, task: Task) -> TemplateEpisode:
     """Build the WAA task for one episode. Its folder has a new name, so no earlier episode's work can be rewarded."""
     name = f"task-{secrets.token_hex(4)}"
     variant, folder = library.variant_of(task, home=rf"%USERPROFILE%\Tasks\{name}"), f"~/Tasks/{name}"
-    check = _check(variant, name)
-    config = [_step("execute", command=command) for command in _writes(variant, name)]
-    for path in (PurePosixPath(folder, path) for path in variant.open):
-        # Our scorer waits for this window, and faults if none comes. Windows may hide a suffix in the title.
-        config += [_step("open", path=str(path)), _step("activate_window", window_name=path.stem)]
+    check, confinement = _check(variant, name), _in_checker(name, "tell_if_confined")
+    paths = [str(PurePosixPath(folder, path)) for path in variant.open]
+    # Stock's `open` sleeps for 7 s, and leaves the window wherever it comes up.
+    opens = _python(source_of(opening) + f"main({variant.app!a}, {paths!a})")
+    config = [_step("execute", command=command) for command in (*_writes(variant, name), opens)]
     evaluator = {
         "postconfig": [_step("sleep", seconds=1)],  # for a save that the last action began
         "func": "exact_match",
@@ -71,7 +72,7 @@ def as_waa_task(library: Library, task: Task) -> TemplateEpisode:
         "config": config,
         "evaluator": {"func": "infeasible"} if variant.infeasible else evaluator,
     }
-    return TemplateEpisode(replace(task, instruction=variant.instruction, spec=spec), variant, check)
+    return TemplateEpisode(replace(task, instruction=variant.instruction, spec=spec), variant, check, confinement)
 
 
 def _step(kind: str, **parameters: Any) -> dict[str, Any]:
@@ -120,13 +121,17 @@ def _writes(variant: Variant, name: str) -> Iterator[list[str]]:
                     size = cost
                 batches[-1].append((where, path, base64.b64encode(piece).decode() if file else None))
     for number, pieces in enumerate(batches):
-        yield _python(inspect.getsource(task_files) + f"main({name!a}, {number == 0}, {pieces!a})")
+        yield _python(source_of(task_files) + f"main({name!a}, {number == 0}, {pieces!a}, {FILE_TIME})")
 
 
 def _check(variant: Variant, name: str) -> list[str]:
+    return _in_checker(name, "main", variant.check.expected, variant.check.allowed)
+
+
+def _in_checker(name: str, function: str, *arguments: object) -> list[str]:
     checker = f"{task_files.PRIVATE}/{name}/{_CHECKER}"
     return _python(
         f"import os, sys; sys.path.insert(0, os.path.expanduser({checker!a}))\n"
-        "from waa_rl.envs.waa.in_guest.task_check import main\n"
-        f"main({name!a}, {variant.check.expected!a}, {variant.check.allowed!a})"
+        f"from waa_rl.envs.waa.in_guest.task_check import {function}\n"
+        f"{function}({name!a}, *{arguments!a})"
     )

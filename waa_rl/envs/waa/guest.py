@@ -152,9 +152,7 @@ class Guest:
 
     async def foreground(self) -> str | None:
         """Return the front window's title, LogonUI.exe if Windows is locked, or None if the guest does not tell."""
-        if "logonui.exe" in (await self.run(commands.LOCK_SCREEN_QUERY) or "").lower():
-            return "LogonUI.exe"
         try:
-            return str(json.loads(await self.run(commands.TITLE_QUERY) or "") or "")
+            return str(json.loads(await self.run(commands.front_window()) or "") or "")
         except ValueError:
             return None

@@ -4,21 +4,19 @@ import asyncio
 from typing import Any, Literal
 
 from waa_rl.envs.waa.http import Answer, Server, retried
+from waa_rl.envs.waa.started import TOKEN_VARIABLE
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError
 
-TOKEN_VARIABLE = "WAA_RL_SCORER_TOKEN"
-
 ScorerKind = Literal["waa_rl", "openadapt", "simulated"]
 
+_BY_HAND = "docs/reference/scorer.md"
 _SILENT_SCORER = (
     "The port takes connections but nothing answers. Start the scorer; if it runs, the container's NAT is "
-    "sending port 5050 to Windows and needs the exemption in docs/guide/2-connect-a-vm.md."
+    f"sending port 5050 to Windows and needs the exemption in {_BY_HAND}."
 )
-_NO_SCORER = "Start the scorer in the container, publish its port and open the tunnel (docs/guide/2-connect-a-vm.md)."
-_NO_GUEST = (
-    "Check that Windows has booted, port 5000 is published and the tunnel is open (docs/guide/2-connect-a-vm.md)."
-)
+_NO_SCORER = f"Start the scorer: mode=vms vms.action=up does that, and {_BY_HAND} shows it by hand."
+_NO_GUEST = "mode=vms vms.action=up starts a VM, or revives one that it has started (docs/guide/2-connect-a-vm.md)."
 
 
 def scorer_kind(probe: dict[str, Any]) -> ScorerKind:
@@ -55,7 +53,7 @@ async def identify(guest: Server, scorer: Server, seconds: float) -> dict[str, A
     if roles[1] == "guest":
         raise UserError(
             f"evaluate_url={scorer.url} is a guest server, which cannot score. "
-            "Point it at the scorer (port 5050 in the container; docs/guide/2-connect-a-vm.md)."
+            f"Point it at the scorer (port 5050 in the container; {_BY_HAND})."
         )
     for answer in (of_guest, of_scorer):
         if isinstance(answer, Fault) and answer.cause == "tunnel":

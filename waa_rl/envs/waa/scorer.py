@@ -4,7 +4,8 @@ Copy this file into the WAA container and run it from /client. It needs Python 3
 client's packages, and nothing from waa_rl.
 
 Stock WAA logs most failures and then scores 0. This server watches the calls that stock makes, and
-reports a broken guest, set-up or evaluator as an error with no score.
+reports a broken guest, set-up or evaluator as an error with no score. With `--qmp` it also saves the VM's
+memory and disk once, and goes back to them on request.
 """
 
 from __future__ import annotations
@@ -25,9 +26,12 @@ import logging
 import os
 import shutil
 import signal
+import socket
 import tempfile
 import threading
 import time
+import uuid
+from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from typing import Any, Callable
@@ -55,6 +59,17 @@ WRONG_ANSWER_ERRORS = {
 }
 MUST_SUCCEED = "waa_rl:must-succeed"  # The last argument of the commands that a template becomes.
 NO_RESULT = object()
+SNAPSHOT = "waa_rl"
+GUEST_PORT, GUEST_WAIT_SECONDS, QEMU_SECONDS = 5000, 60, 900
+IDLE_CORES, IDLE_SECONDS, IDLE_WAIT_SECONDS = 0.25, 5, 300
+SET_CLOCK = """
+import ctypes, sys, time
+now = time.gmtime({0})
+if sys.platform == "win32":
+    fields = (ctypes.c_uint16 * 8)(now.tm_year, now.tm_mon, 0, now.tm_mday, now.tm_hour, now.tm_min, now.tm_sec, 0)
+    sys.exit(not ctypes.windll.kernel32.SetSystemTime(fields))
+time.clock_settime(time.CLOCK_REALTIME, {0})
+"""
 log = logging.getLogger("waa_rl_scorer")
 
 
@@ -335,12 +350,150 @@ class Scorer:
         return 200, {"success": score >= 1, "score": score, "reason": reason, "warnings": self.warnings}
 
 
-def serve(scorer: Scorer, examples: Path, token: str, host: str, port: int) -> None:
+class Qemu:
+    """QEMU's control socket, which speaks QMP. Each command has a connection of its own."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def call(self, command: str, arguments: Json | None = None) -> Any:
+        with socket.socket(socket.AF_UNIX) as connection, connection.makefile() as lines:
+            connection.settimeout(QEMU_SECONDS)
+            connection.connect(self.path)
+            for name, given in (("qmp_capabilities", {}), (command, arguments or {})):
+                mark = uuid.uuid4().hex  # Events come in between, and so may the reply to a scorer that was killed.
+                connection.sendall(json.dumps({"execute": name, "arguments": given, "id": mark}).encode())
+                replies = (reply for reply in map(json.loads, lines) if reply.get("id") == mark)
+                reply = next(replies, {"error": {"desc": "QEMU closed the connection"}})
+                if "error" in reply:
+                    raise Fault(f"{name}: {reply['error']['desc']}")
+        return reply["return"]
+
+    def monitor(self, line: str) -> str:
+        return str(self.call("human-monitor-command", {"command-line": line})).strip()
+
+    def change(self, line: str) -> None:
+        """Save or load a snapshot, and leave the VM running. A failure comes back as plain text, and stops the VM."""
+        said = self.monitor(line)
+        self.call("cont")
+        if any("warning" not in part.lower() for part in said.splitlines()):
+            raise Fault(f"{line}: {said}")
+
+    def cpu_seconds(self) -> float:
+        """The time for which the guest's processors have run."""
+        threads = {cpu["thread-id"] for cpu in self.call("query-cpus-fast")}
+        fields = [Path(f"/proc/{one}/task/{one}/stat").read_text().rpartition(") ")[2].split() for one in threads]
+        return sum(int(one[11]) + int(one[12]) for one in fields) / os.sysconf("SC_CLK_TCK")
+
+
+class Snapshot:
+    """The VM's memory and disk, as they were when it had booted and come to rest."""
+
+    def __init__(self, qemu: Qemu, guest: str) -> None:
+        self.qemu, self.guest = qemu, guest
+        self.state = "preparing"  # It becomes "ready" or "failed".
+        self.problem = ""
+        self.fresh = False  # Nothing has been set up since the snapshot was taken or restored.
+        self.torn = False  # A restore failed, so memory and disk may not belong together.
+
+    def ask(self, route: str, body: Json | None, seconds: float) -> bytes:
+        connection = HTTPConnection(self.guest, GUEST_PORT, timeout=seconds)
+        try:
+            method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
+            connection.request(method, route, data, {"Content-Type": "application/json"})
+            return connection.getresponse().read()
+        finally:
+            connection.close()
+
+    def await_guest(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                self.ask("/probe", None, 2)
+                return
+            except (OSError, HTTPException):
+                if time.monotonic() > deadline:
+                    raise Fault(f"the guest server did not answer in {seconds:g} s") from None
+                time.sleep(0.2)
+
+    def await_rest(self) -> None:
+        """Work that is under way in the snapshot would be done again in every episode."""
+        for _ in range(IDLE_WAIT_SECONDS // IDLE_SECONDS):
+            before = self.qemu.cpu_seconds()
+            time.sleep(IDLE_SECONDS)
+            if self.qemu.cpu_seconds() - before < IDLE_CORES * IDLE_SECONDS:
+                return
+
+    def take(self) -> None:
+        for drive in (one["inserted"] for one in self.qemu.call("query-block") if "inserted" in one):
+            if not (drive["ro"] or drive["backing_file_depth"]):
+                raise Fault(f"a snapshot would be written into {drive['file']}; start QEMU with -snapshot")
+        self.await_guest(float("inf"))
+        self.await_rest()
+        for route in ("/setup/close_all", "/setup/clear_task_files"):  # so that a restore needs no clean-up
+            self.ask(route, {}, GUEST_WAIT_SECONDS)
+        self.await_rest()
+        self.qemu.change(f"savevm {SNAPSHOT}")
+        self.fresh = True
+
+    def prepare(self) -> None:
+        """Take the snapshot, unless an earlier scorer has. No set-up is accepted until this has ended."""
+        try:
+            while not Path(self.qemu.path).exists():
+                time.sleep(0.2)
+            time.sleep(1)  # The file appears before QEMU listens.
+            if SNAPSHOT not in self.qemu.monitor("info snapshots").split():
+                self.take()
+            self.state = "ready"
+        except (Exception, Fault) as error:
+            log.exception("no snapshot was taken")
+            self.problem, self.state = describe(error), "failed"
+
+    def restore(self) -> Reply:
+        self.fresh, self.torn = False, True
+        try:
+            if self.qemu.call("query-status")["status"] in ("shutdown", "internal-error", "guest-panicked"):
+                self.qemu.call("system_reset")  # QEMU resumes from these states only after a reset.
+            self.qemu.change(f"loadvm {SNAPSHOT}")
+            self.await_guest(GUEST_WAIT_SECONDS)
+            command = ["python", "-c", SET_CLOCK.format(time.time())]
+            done = json.loads(self.ask("/execute", {"command": command}, GUEST_WAIT_SECONDS))
+        except (Exception, Fault) as error:
+            log.exception("the restore failed")
+            return failure(500, describe(error))
+        self.fresh, self.torn = True, False
+        warnings = [] if done.get("returncode") == 0 else ["the guest's clock cannot be set, so it runs behind"]
+        return 200, {"status": "ok", "warnings": warnings}
+
+
+def serve(scorer: Scorer, snapshot: Snapshot | None, examples: Path, token: str, host: str, port: int) -> None:
     lock = threading.Lock()
+
+    def probe() -> Json:
+        told = {"status": "ok", "service": "waa_rl_scorer", "protocol": 1, "busy": lock.locked()}
+        if snapshot:
+            told["snapshot"] = {"state": snapshot.state, "problem": snapshot.problem, "fresh": snapshot.fresh}
+        return told
+
+    def restore() -> Reply:
+        if not snapshot or snapshot.state != "ready":
+            return failure(409, f"there is no snapshot ({snapshot.state if snapshot else 'no --qmp was given'})")
+        with lock:  # It waits, because the client that began the running request may have been killed.
+            scorer.ready = False
+            return snapshot.restore()
+
+    def set_up(body: Json) -> Reply:
+        if snapshot:
+            if snapshot.state == "preparing" or snapshot.torn:
+                return failure(409, "the last restore failed" if snapshot.torn else "the snapshot is not taken yet")
+            snapshot.fresh = False
+        return scorer.setup(body)
 
     def route(method: str, path: str, raw: bytes) -> Reply:
         if (method, path) == ("GET", "/probe"):
-            return 200, {"status": "ok", "service": "waa_rl_scorer", "protocol": 1, "busy": lock.locked()}
+            return 200, probe()
+        if (method, path) == ("POST", "/restore"):
+            return restore()
         if method == "GET" and path.startswith("/task/"):
             # The name is only ever a dictionary key, never part of a path.
             files = {file.stem: file for file in examples.rglob("*.json")}
@@ -359,7 +512,7 @@ def serve(scorer: Scorer, examples: Path, token: str, host: str, port: int) -> N
         if not lock.acquire(blocking=False):
             return failure(409, "busy: a set-up or evaluation is still running")
         try:
-            return scorer.setup(body) if path == "/setup" else scorer.evaluate(body)
+            return set_up(body) if path == "/setup" else scorer.evaluate(body)
         finally:
             lock.release()
 
@@ -417,6 +570,7 @@ def parse_args(argv: list[str] | None = None) -> argparse.Namespace:
     add("--guest", default="20.20.20.21", help="address of the Windows guest, without a port")
     add("--examples", type=Path, default="evaluation_examples_windows/examples", help="folder of task files")
     add("--timeout", type=float, default=150, help="seconds to wait where stock sets no limit on a call")
+    add("--qmp", metavar="SOCKET", help="QEMU's QMP socket, through which the VM is saved and restored")
     return parser.parse_args(argv)
 
 
@@ -434,7 +588,10 @@ def main() -> None:
             scorer = Scorer(args.guest.lower(), Path(cache), args.timeout)
         except ImportError as error:
             sys.exit(f"Cannot import the WAA client ({error}). Use the Python that has its requirements.")
-        serve(scorer, args.examples, os.environ.get(TOKEN_VARIABLE, ""), args.host, args.port)
+        snapshot = Snapshot(Qemu(args.qmp), args.guest) if args.qmp else None
+        if snapshot:
+            threading.Thread(target=snapshot.prepare, daemon=True).start()
+        serve(scorer, snapshot, args.examples, os.environ.get(TOKEN_VARIABLE, ""), args.host, args.port)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import ClassVar, Literal
 
 from waa_rl import ssh
-from waa_rl.envs.addresses import AddressedEnv
+from waa_rl.envs.addresses import AddressedEnv, Vm
 from waa_rl.envs.templates.library import Library
 from waa_rl.envs.waa.from_template import read_library
-from waa_rl.errors import UserError
-from waa_rl.settings import Count, NonNegative, Operational, Positive
+from waa_rl.settings import Auto, Count, NonNegative, Operational, Positive
 
 _BLOCKING = ("LogonUI.exe", "Windows Default Lock Screen", "*Document Recovery*", "Sign in to *")
 
@@ -20,6 +19,7 @@ class WaaSettings(AddressedEnv):
     scarce: ClassVar[bool] = True
 
     stuck_after: Count = 4
+    vms: Operational[Auto[list[Vm]]] = field(default_factory=list)
     task_dir: Operational[str | None] = None
     templates: Operational[str | None] = None
     include_infeasible: bool = False
@@ -48,7 +48,3 @@ class WaaSettings(AddressedEnv):
     def __post_init__(self) -> None:
         super().__post_init__()
         ssh.check_options("env.ssh_options", self.ssh_options)
-        if self.restore_when != "needed" and not all(
-            vm.restore_command or self.restore_command for vm in self.all_vms()
-        ):
-            raise UserError(f"env.restore_when={self.restore_when} needs a command. Set env.restore_command.")

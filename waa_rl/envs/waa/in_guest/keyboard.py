@@ -35,6 +35,7 @@ class WindowsKeyboard:
     def __init__(self, user32: Any, named_keys: dict[str, int]) -> None:
         self.user32 = user32
         self.named_keys = named_keys
+        self.held = {key for key in range(1, 255) if user32.GetAsyncKeyState(key) & 0x8000}  # and mouse buttons
         own = user32.GetKeyboardLayout(0)
         # A layout belongs to a thread, and the window in front reads the keys. A console reports none.
         self.reader = user32.GetWindowThreadProcessId(user32.GetForegroundWindow(), None)
@@ -57,8 +58,11 @@ class WindowsKeyboard:
             time.sleep(interval)
 
     def caps_lock(self) -> bool:
-        """Whether Caps Lock is on for the front window. The guest server's new thread may not know its state."""
-        attached = self.user32.AttachThreadInput(threading.get_native_id(), self.reader, True)
+        """Whether Caps Lock is on for the front window. The guest server's new thread may not know its state.
+
+        Attaching to that window's input makes it forget what is held down, so then the thread's own state must do.
+        """
+        attached = not self.held and self.user32.AttachThreadInput(threading.get_native_id(), self.reader, True)
         state = self.user32.GetKeyState(CAPS_LOCK)
         if attached:
             self.user32.AttachThreadInput(threading.get_native_id(), self.reader, False)
@@ -104,6 +108,8 @@ class WindowsKeyboard:
         return self.user32.ToUnicodeEx(keys[-1], 0, state, typed, len(typed), leave_no_trace, layout) not in (-1, 0)
 
     def press(self, keys: list[int]) -> None:
+        """Press a key with its modifiers. One that an earlier action holds down stays down."""
+        keys = [key for key in keys[:-1] if key not in self.held] + keys[-1:]
         self.send(keys, 0)
         self.send(keys[::-1], RELEASE)
 

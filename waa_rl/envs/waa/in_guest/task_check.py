@@ -11,7 +11,7 @@ from waa_rl.envs.templates.checks import Expectation
 from waa_rl.envs.templates.unasked import Check
 from waa_rl.envs.waa.in_guest.task_files import OUTSIDE, PRIVATE, START, TASKS, outside
 
-PASSED, FAILED = "passed", "failed: "
+PASSED, FAILED, CONFINED = "passed", "failed: ", "confined"
 
 NOISE = Noise(
     Patterns(
@@ -30,10 +30,20 @@ def _as_state(listing: dict[str, str | None]) -> State:
     return {path: None if stamp is None else Stored(b"\xff" + stamp.encode()) for path, stamp in listing.items()}
 
 
+def _outside_at_start(name: str) -> State:
+    return _as_state(json.loads(Path(PRIVATE, name, OUTSIDE).expanduser().read_text()))
+
+
+def tell_if_confined(name: str) -> None:
+    """Print `CONFINED` if the episode has changed none of the user's files outside its own folder."""
+    if not Check({}, ()).failure(_outside_at_start(name), _as_state(outside()), NOISE):
+        print(CONFINED, end="")
+
+
 def main(name: str, expected: dict[str, Expectation], allowed: tuple[tuple[str, str], ...]) -> None:
     task, private = Path(TASKS, name).expanduser(), Path(PRIVATE, name).expanduser()
     skip = NOISE.skipper(expected)
-    before = read_state(str(private / START), skip) | _as_state(json.loads((private / OUTSIDE).read_text()))
+    before = read_state(str(private / START), skip) | _outside_at_start(name)
     if task.is_dir():
         failure = Check(expected, allowed).failure(before, read_state(str(task), skip) | _as_state(outside()), NOISE)
     else:

@@ -6,6 +6,7 @@ the user's other files, by which the check notices what an episode has left outs
 
 import base64
 import json
+import os
 import re
 import shutil
 import stat
@@ -41,7 +42,7 @@ def outside() -> dict[str, Optional[str]]:
     return found
 
 
-def main(name: str, first: bool, pieces: list[Piece]) -> None:
+def main(name: str, first: bool, pieces: list[Piece], file_time: int) -> None:
     task, private = Path(TASKS, name).expanduser(), Path(PRIVATE, name).expanduser()
     if first:
         for earlier in [*task.parent.glob("task-*"), *private.parent.glob("task-*")]:
@@ -57,3 +58,5 @@ def main(name: str, first: bool, pieces: list[Piece]) -> None:
             if data is not None:
                 with (root / path).open("ab") as file:
                     file.write(base64.b64decode(data))
+    for written in [task, *task.rglob("*")]:
+        os.utime(written, (file_time, file_time))

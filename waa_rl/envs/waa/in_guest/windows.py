@@ -1,136 +1,105 @@
-"""Ends the programs whose windows outlast `close_all`, which only asks: a save prompt keeps a window open."""
+"""Finishes what `close_all` begins. That only asks windows to close, and a save prompt keeps one open."""
 
-import ctypes
 import json
 import os
 import signal
 import subprocess
-import sys
-import time
+from collections import Counter
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
 
-POLL_SECONDS = 0.1
+from waa_rl.envs.waa.in_guest.memories import empty_clipboard, forget_recovery, forget_searches, forget_tabs
+from waa_rl.envs.waa.in_guest.window_list import Window, dll, on_windows, open_windows, pid_of, wait_until
+
 DYING_SECONDS = 5
-SERVER_TITLE = r"Administrator: C:\Windows\System32\WindowsPowerShell\v1.0\powershell.exe"  # close_all spares it too
-SHELL_CLASSES = ("Progman", "WorkerW", "Shell_TrayWnd", "Shell_SecondaryTrayWnd", "Windows.UI.Core.CoreWindow")
-SHELL_PROGRAMS = ("explorer.exe", "dwm.exe", "csrss.exe", "winlogon.exe", "logonui.exe", "sihost.exe", "svchost.exe")
-TERMINALS = ("windowsterminal.exe", "openconsole.exe", "conhost.exe")
-TOOL_WINDOW, CLOAKED = 0x80, 14
+TASKBAR_SECONDS = 15
+WM_CLOSE, WM_COMMAND, TDM_CLICK_BUTTON = 0x10, 0x111, 0x466
+NO, CANCEL = 7, 2
+ESCAPE, MODIFIERS, KEY_UP = 0x1B, (0x10, 0x11, 0x12, 0x5B, 0x5C), 2
 
 
-class Window(NamedTuple):
-    title: str
-    pid: int
-    program: str
-    killable: bool
+def press_escape() -> None:
+    """Close the Start menu or a context menu. With a modifier that a killed run left down, Esc would open one."""
+    user32 = dll("user32")
+    for key in MODIFIERS:
+        if user32.GetAsyncKeyState(key) & 0x8000:
+            user32.keybd_event(key, 0, KEY_UP, 0)
+    user32.keybd_event(ESCAPE, 0, 0, 0)
+    user32.keybd_event(ESCAPE, 0, KEY_UP, 0)
 
 
-def windows_on_windows() -> list[Window]:
-    windll: Any = ctypes.windll  # type: ignore[attr-defined]
-    user32, kernel32 = windll.user32, windll.kernel32
+def taskbar() -> int:
+    return int(dll("user32").FindWindowW("Shell_TrayWnd", None))
 
-    def text(read: Any, window: int) -> str:
-        buffer = ctypes.create_unicode_buffer(512)
-        read(window, buffer, len(buffer))
-        return buffer.value
 
-    def owner(window: int) -> int:
-        pid = ctypes.c_uint32()
-        user32.GetWindowThreadProcessId(window, ctypes.byref(pid))
-        return pid.value
-
-    def program(pid: int) -> str:
-        path, process = ctypes.create_unicode_buffer(1024), kernel32.OpenProcess(0x1000, False, pid)
-        kernel32.QueryFullProcessImageNameW(process, 0, path, ctypes.byref(ctypes.c_uint32(len(path))))
-        kernel32.CloseHandle(process)
-        return PureWindowsPath(path.value).name.lower()
-
-    def shown(window: int) -> bool:
-        """Windows keeps suspended apps and parts of its shell "visible", but cloaked or as tool windows."""
-        cloaked = ctypes.c_uint32()
-        windll.dwmapi.DwmGetWindowAttribute(window, CLOAKED, ctypes.byref(cloaked), 4)
-        tool = user32.GetWindowLongW(window, -20) & TOOL_WINDOW
-        return bool(user32.IsWindowVisible(window)) and not cloaked.value and not tool
-
-    # This process shares the guest server's console. Under Windows Terminal that is a hidden stand-in window.
-    # Sharing it does not make a process the server's: the programs that the server launches may do so too.
-    console = kernel32.GetConsoleWindow()
-    server = {os.getppid(), owner(console), owner(user32.GetAncestor(console, 3))} - {0}
-    vital = ("", *SHELL_PROGRAMS, *(() if text(user32.GetClassNameW, console) == "ConsoleWindowClass" else TERMINALS))
-
-    handles: list[int] = []
-
-    def note(window: int, _: object) -> bool:
-        handles.append(window)
+def await_taskbar() -> bool:
+    """Windows starts Explorer again when it has been killed, unless a policy turns that off."""
+    if wait_until(taskbar, TASKBAR_SECONDS):
         return True
-
-    callback = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_void_p)  # type: ignore[attr-defined]
-    user32.EnumWindows(callback(note), None)
-    found = []
-    for window in filter(shown, handles):
-        title, pid = text(user32.GetWindowTextW, window), owner(window)
-        shell = text(user32.GetClassNameW, window) in SHELL_CLASSES
-        if title not in ("", SERVER_TITLE) and not shell and pid not in server:
-            name = program(pid)
-            found.append(Window(title, pid, name, name not in vital))
-    return found
+    subprocess.Popen("explorer.exe", stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return wait_until(taskbar, TASKBAR_SECONDS)
 
 
-def windows_on_linux() -> list[Window]:
-    def status(pid: int) -> list[str]:
-        with suppress(OSError):
-            head, _, tail = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")
-            return [head.partition("(")[2], *tail.split()]
-        return ["", "", "0"]
+class Leftovers:
+    def __init__(self, spared: list[str]) -> None:
+        self.spared = spared
+        self.answers: Counter[Window] = Counter()
 
-    ancestors = [os.getpid()]
-    while parent := int(status(ancestors[-1])[2]):
-        ancestors.append(parent)
-    listing = subprocess.run(["wmctrl", "-lp"], capture_output=True, text=True, errors="replace")
-    if "Cannot open display" in listing.stderr:  # its exit status is 1 for an empty desktop too
-        raise RuntimeError(listing.stderr)
-    rows = [line.split(None, 4) for line in listing.stdout.splitlines()]
-    # Panels and the desktop are on workspace -1.
-    titled = [(row[4], int(row[2])) for row in rows if len(row) == 5 and row[1] != "-1"]
-    return [Window(title, pid, status(pid)[0], pid > 0) for title, pid in titled if pid not in ancestors]
+    def is_spared(self, window: Window) -> bool:
+        return any(fnmatchcase(window.title.lower(), pattern.lower()) for pattern in self.spared)
+
+    def windows(self) -> list[Window]:
+        return [window for window in open_windows() if not self.is_spared(window)]
+
+    def of_unspared_programs(self) -> list[Window]:
+        found = open_windows()
+        kept = {window.pid for window in found if self.is_spared(window)}
+        return [window for window in found if window.pid not in kept]
+
+    def dismiss(self) -> bool:
+        """Answer each dialog with No or Cancel in turn, and close what it blocked. Return whether all have gone."""
+        for window in self.of_unspared_programs() if on_windows() else ():
+            if window.is_dialog:
+                button = CANCEL if self.answers[window] % 2 else NO
+                self.answers[window] += 1
+                for message in (WM_COMMAND, TDM_CLICK_BUTTON):  # A task dialog takes only the second.
+                    dll("user32").PostMessageW(window.handle, message, button, 0)
+            elif dll("user32").IsWindowEnabled(window.handle):
+                dll("user32").PostMessageW(window.handle, WM_CLOSE, 0, 0)
+        return not self.windows()
+
+    def kill(self) -> list[Window]:
+        doomed = [window for window in self.of_unspared_programs() if window.killable]
+        for pid in {window.pid for window in doomed}:
+            with suppress(OSError):  # Whatever survives is reported.
+                os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        if doomed:
+            wait_until(lambda: not self.windows(), DYING_SECONDS)
+        return doomed
 
 
-def forget_recovery() -> None:
-    """Clear LibreOffice's recovery list, or after being killed it would always open with Document Recovery."""
-    profiles = Path(os.environ.get("APPDATA", "~/.config")).expanduser()
-    for path in profiles.glob("[Ll]ibre[Oo]ffice/*/user/registrymodifications.xcu"):
-        lines = path.read_bytes().splitlines(keepends=True)
-        recovery = b'<item oor:path="/org.openoffice.Office.Recovery/Recovery'
-        kept = path.with_suffix(".new")
-        kept.write_bytes(b"".join(line for line in lines if not line.startswith(recovery)))
-        kept.replace(path)
+def erase_traces() -> tuple[list[str], list[str]]:
+    """Return what stayed: first what could earn the next episode a false reward, and then the rest."""
+    press_escape()
+    faults, warnings = [], []
+    if not empty_clipboard():
+        faults.append("a program keeps the clipboard from being emptied")
+    if all(window.program != "notepad.exe" for window in open_windows()):  # It may be spared.
+        if not forget_tabs():
+            faults.append("Notepad's saved tabs cannot be deleted")
+        if not forget_searches():
+            warnings.append("Notepad's settings.dat is in use, so it may remember what was searched for")
+    return faults, warnings
 
 
 def main(seconds: float, spared: list[str]) -> None:
-    listed = windows_on_windows if sys.platform == "win32" else windows_on_linux
-
-    def is_spared(window: Window) -> bool:
-        return any(fnmatchcase(window.title.lower(), pattern.lower()) for pattern in spared)
-
-    def remaining(wait: float) -> list[Window]:
-        deadline = time.monotonic() + wait
-        while True:
-            found = [window for window in listed() if not is_spared(window)]
-            if not found or time.monotonic() >= deadline:
-                return found
-            time.sleep(POLL_SECONDS)
-
-    left = remaining(seconds)
-    kept = {window.pid for window in listed() if is_spared(window)}
-    doomed = [window for window in left if window.killable and window.pid not in kept]
-    for pid in {window.pid for window in doomed}:
-        with suppress(OSError):  # whatever survives is reported below
-            os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-    if doomed:
-        left = remaining(DYING_SECONDS)
-    if any(window.program.startswith("soffice") for window in doomed):
+    """Print the windows that were killed and those that are left, and what else is amiss."""
+    leftovers, shell = Leftovers(spared), pid_of(taskbar()) if on_windows() else None
+    killed = [] if wait_until(leftovers.dismiss, seconds) else leftovers.kill()
+    if any(window.program.startswith("soffice") for window in killed):
         forget_recovery()
-    print(json.dumps({"killed": [window.title for window in doomed], "left": [window.title for window in left]}))
+    faults, warnings = erase_traces() if on_windows() else ([], [])
+    if any(window.pid == shell for window in killed) and not await_taskbar():
+        faults.append("the taskbar did not come back after Explorer was ended")
+    titles = {"killed": [one.title for one in killed], "left": [one.title for one in leftovers.windows()]}
+    print(json.dumps({**titles, "faults": faults, "warnings": warnings}))

@@ -1,0 +1,4 @@
+class BrowserType:
+    """The scorer wraps this method when it starts."""
+
+    connect_over_cdp = None

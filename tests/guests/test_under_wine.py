@@ -1,0 +1,170 @@
+"""Our code for the guest, on Windows Python and against real windows."""
+
+import asyncio
+import json
+import time
+from dataclasses import replace
+
+import pytest
+from wine import ADDRESSES, wine_desktop
+
+from waa_rl.actions import Done, Key, KeyDown, KeyUp, Type
+from waa_rl.envs.templates.library import Trial
+from waa_rl.envs.waa import WaaEnv, commands
+from waa_rl.episode import Fault
+
+pytestmark = pytest.mark.long
+
+ENV = WaaEnv(templates="shipped", quiet_seconds=0.2, **ADDRESSES)
+TASKS = {task.id: task for task in ENV.local_tasks().train}
+OWN = "app: editor\ninstruction: Write ok.\nfiles: {'NAME': old}\nopen: 'NAME'\ncheck: {'NAME': {text: ok}}\n"
+SAVE, SELECT_ALL = Key(("ctrl", "s")), Key(("ctrl", "a"))
+USER32 = "import ctypes; user32 = ctypes.windll.user32; "
+QUESTION = USER32 + "print(user32.MessageBoxW(0, 'Sure?', 'Rename', 4), file=open('C:/users/Docker/AppData/said', 'w'))"
+STUBBORN = """
+import tkinter
+window = tkinter.Tk()
+window.title("Stubborn")
+window.protocol("WM_DELETE_WINDOW", lambda: None)
+window.mainloop()
+"""
+
+
+@pytest.fixture(scope="module")
+def wine(tmp_path_factory):
+    with wine_desktop(tmp_path_factory.mktemp("wine")) as wine:
+        yield wine
+
+
+def play(task, *actions, env=ENV, scored=True):
+    """Returns the reward, if the episode is `scored`."""
+
+    async def episode():
+        (desktop,) = env.desktops()
+        try:
+            await desktop.reset(task)
+            for action in actions:
+                await desktop.step(action)
+            return await desktop.score(task, Done()) if scored else None
+        finally:
+            await desktop.close()
+
+    return asyncio.run(episode())
+
+
+def own(folder, name="a.txt"):
+    (folder / "own.yaml").write_text(OWN.replace("NAME", name))
+    env = replace(ENV, templates=str(folder / "own.yaml"))
+    return env.local_tasks().train[0], env
+
+
+def in_front(wine):
+    return json.loads(wine.run(commands.front_window()[-1]))
+
+
+def is_open(wine, title):
+    return wine.run(f"{USER32}print(user32.FindWindowW(None, {title!a}))") != "0"
+
+
+def show(wine, title, source, program):
+    pid, deadline = wine.launch(source, program), time.monotonic() + 60
+    while not is_open(wine, title):
+        assert time.monotonic() < deadline
+    return pid
+
+
+def saved(wine):
+    (path,) = wine.home.glob("Tasks/*/*.txt")
+    return path.read_text(encoding="utf-8-sig")
+
+
+def test_text_arrives_as_written_even_under_caps_lock(wine, tmp_path):
+    task, env = own(tmp_path)
+    text = "Aa 1!@#$%^&*()_+-=[]{};':\",./<>?`~\\|\n\tend"
+    play(task, Key(("capslock",)), SELECT_ALL, Type(text), SAVE, env=env, scored=False)
+    assert saved(wine) == text
+
+
+@pytest.mark.parametrize(
+    ("held", "actions", "wanted"),
+    [
+        ("ctrl", [Key(("a",))], "z"),
+        ("ctrl", [Type("a")], "z"),
+        ("ctrl", [Key(("ctrl", "home")), Key(("a",))], "z"),
+        ("shift", [Type("Ab")], "ABzold"),
+    ],
+)
+def test_a_held_key_survives_typing(wine, tmp_path, held, actions, wanted):
+    task, env = own(tmp_path)
+    holding = KeyDown((held,)), *actions, KeyUp((held,))
+    play(task, Key(("ctrl", "home")), *holding, Type("z"), SAVE, env=env, scored=False)
+    assert saved(wine).strip() == wanted
+
+
+def test_the_last_episodes_answer_cannot_be_pasted(wine, tmp_path):
+    task, env = own(tmp_path, "100% é & 日本.txt")
+    copy, paste = Key(("ctrl", "c")), Key(("ctrl", "v"))
+    assert play(task, SELECT_ALL, Type("ok"), SELECT_ALL, copy, Type("x"), SELECT_ALL, paste, SAVE, env=env) == 1
+    assert play(task, SELECT_ALL, paste, SAVE, env=env) == 0
+
+
+def test_notepad_forgets_its_tabs_and_searches(wine):
+    package = wine.home / "AppData/Local/Packages/Microsoft.WindowsNotepad_8wekyb3d8bbwe"
+    for name in ("LocalState/TabState/1.bin", "LocalState/WindowState/1.0.bin", "Settings/settings.dat", "AC/other"):
+        (package / name).parent.mkdir(parents=True, exist_ok=True)
+        (package / name).touch()
+    play(TASKS["explorer-rename"], scored=False)
+    assert [path.name for path in package.rglob("*") if path.is_file()] == ["other"]
+
+
+def test_unsaved_text_is_dropped_without_a_kill(wine, tmp_path, caplog):
+    task, env = own(tmp_path)
+    play(task, Type("unsaved"), env=env, scored=False)
+    with caplog.at_level("DEBUG", "waa_rl"):
+        assert play(task, SELECT_ALL, Type("ok"), SAVE, env=env) == 1
+    assert "Killed" not in caplog.text
+
+
+def test_a_question_of_explorers_is_answered_with_no(wine):
+    show(wine, "Rename", QUESTION, "explorer.exe")
+    wine.run(commands.end_windows(30, [])[-1])  # Unlike Windows, Wine would let `close_all` dismiss it.
+    assert (wine.home / "AppData/said").read_text() == "7\n" and not is_open(wine, "Rename")
+
+
+def test_an_explorer_that_ignores_every_request_is_ended_unless_it_is_spared(wine):
+    show(wine, "Stubborn", STUBBORN, "explorer.exe")
+    play(TASKS["notepad-append"], env=replace(ENV, spared_windows=["stub*"]), scored=False)
+    assert is_open(wine, "Stubborn") and "Notepad" in in_front(wine)
+    play(TASKS["notepad-append"], env=replace(ENV, settle_seconds=1), scored=False)
+    assert not is_open(wine, "Stubborn")
+
+
+def test_a_lock_screen_is_a_fault(wine):
+    pid = wine.launch("import time; time.sleep(600)", "LogonUI.exe")
+    try:
+        with pytest.raises(Fault, match=r"start.*LogonUI"):
+            play(TASKS["notepad-append"], scored=False)
+    finally:
+        wine.run(f"import os; os.kill({pid}, 9)")
+
+
+def test_a_folder_opens_in_front_with_fixed_times_and_downloads_is_cleared(wine):
+    (wine.home / "Downloads/Größe").mkdir()
+    assert play(TASKS["explorer-rename"]) == 0
+    assert "Desk" in in_front(wine) and not list((wine.home / "Downloads").iterdir())
+    assert {time.gmtime(path.stat().st_mtime)[:3] for path in wine.home.glob("Tasks/*/Desk/*")} == {(2024, 1, 1)}
+
+
+def test_a_solution_pays_and_a_copy_with_a_byte_order_mark_does_too(wine):
+    assert play(Trial("solution").of(TASKS["explorer-extract"])) == 1
+
+    async def copied():
+        (desktop,), task = ENV.desktops(), TASKS["notepad-save-as"]
+        await desktop.reset(task)
+        (path,) = wine.home.glob("Tasks/*/*.txt")
+        path.with_stem(ENV.library.variant_of(task).params["new"]).write_text(saved(wine), encoding="utf-8-sig")
+        reward = await desktop.score(task, Done())
+        await desktop.close()
+        return reward
+
+    assert asyncio.run(copied()) == 1
