@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -127,8 +126,7 @@ def check_a_training_run(folder):
 def check_recoveries(folder, vm):
     """Each of these would leave a VM that has no snapshot dirty or dead."""
     guest(vm, "touch", "/marked")
-    with suppress(httpx.HTTPError):
-        httpx.post(f"{vm.vm.server_url}/execute", json={"command": ["poweroff", "-f"]}, trust_env=False, timeout=3)
+    monitor(vm, "o/h 0x604 0x2000")  # A system that shuts down ends with this write to the ACPI port.
     with pytest.raises(UserError, match="1 of 2 VM"):
         run(folder / "out", "mode=vms")
     run(folder / "out", "mode=vms", "vms.action=reset")
