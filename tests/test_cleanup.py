@@ -15,7 +15,7 @@ from sim_expert import expert_steps
 from waa_rl.actions import Done
 from waa_rl.envs.sim.env import sim_task
 from waa_rl.envs.waa import commands
-from waa_rl.envs.waa.in_guest import windows
+from waa_rl.envs.waa.in_guest import foreground, window_list, windows
 from waa_rl.episode import Fault, Task
 
 DOWNLOADS = "C:\\Users\\Docker\\Downloads"
@@ -65,7 +65,7 @@ def test_a_save_prompt_costs_the_next_episode_its_reward_unless_it_is_killed(vm)
 
 
 def test_a_window_that_cannot_be_ended_is_a_fault(vm):
-    output = json.dumps({"killed": [], "left": ["Delete File"]})
+    output = json.dumps({"killed": [], "left": ["Delete File"], "faults": [], "warnings": []})
     on_program(vm, windows, lambda real: (200, SILENT[1] | {"output": output}))
     with pytest.raises(Fault, match=r"cleanup.*Delete File.*env.spared_windows"):
         episodes(vm, SOLVED)
@@ -144,13 +144,16 @@ def test_the_guests_program_moves_folders_and_deletes_nothing(tmp_path):
 
 
 class Windows:
-    """A stand-in for user32, kernel32 and dwmapi. A window's handle is its place in `open`, from 1."""
+    """A stand-in for the parts of Windows that Wine lacks: cloaked windows, Windows Terminal and the shell's restart.
+
+    A window's handle is its place in `open`, from 1. No window heeds a message.
+    """
 
     def __init__(self, console_class):
         def window(title, pid, program, kind="Frame", visible=True, cloaked=0, style=0):
             return SimpleNamespace(**locals())
 
-        self.killed = []
+        self.killed, self.has_taskbar_again = [], True
         self.open = [
             window("The guest server", 10, "powershell.exe", console_class),
             window("Program Manager", 20, "explorer.exe", "Progman"),
@@ -159,7 +162,7 @@ class Windows:
             window("Settings", 23, "ApplicationFrameHost.exe", cloaked=2),
             window("Hidden", 24, "service.exe", visible=False),
             window("Overlay", 25, "overlay.exe", style=0x80),
-            window(windows.SERVER_TITLE, 26, "powershell.exe"),
+            window(window_list.SERVER_TITLE, 26, "powershell.exe"),
             window("Delete File", 20, "Explorer.EXE", "#32770"),
             window("Close all tabs?", 30, "WindowsTerminal.exe"),
             window("Save Document?", 40, "soffice.bin"),
@@ -198,30 +201,57 @@ class Windows:
     def OpenProcess(self, _access, _inherit, pid):
         return pid
 
-    GetConsoleWindow = GetAncestor = CloseHandle = lambda *_: 1
+    def FindWindowW(self, *_):
+        return 2 if self.has_taskbar_again or 20 not in self.killed else 0
+
+    GetConsoleWindow = GetAncestor = CloseHandle = IsWindowEnabled = PostMessageW = lambda *_: 1
+    OpenClipboard = EmptyClipboard = CloseClipboard = GetAsyncKeyState = keybd_event = lambda *_: 1
+
+
+@pytest.fixture
+def clean_up(monkeypatch, capsys, tmp_path):
+    def clean_up(guest):
+        libraries = SimpleNamespace(user32=guest, kernel32=guest, dwmapi=guest)
+        monkeypatch.setattr(ctypes, "windll", libraries, raising=False)
+        monkeypatch.setattr(ctypes, "WINFUNCTYPE", lambda *_: lambda function: function, raising=False)
+        monkeypatch.setattr(window_list, "sys", SimpleNamespace(platform="win32"))
+        monkeypatch.setattr(window_list, "os", SimpleNamespace(getppid=lambda: 9))
+        monkeypatch.setattr(windows, "os", SimpleNamespace(kill=guest.kill))
+        monkeypatch.setattr(windows, "subprocess", SimpleNamespace(Popen=lambda *_, **__: None, DEVNULL=None))
+        for name in ("DYING_SECONDS", "TASKBAR_SECONDS"):
+            monkeypatch.setattr(windows, name, 0)
+        for name in ("APPDATA", "LOCALAPPDATA"):
+            monkeypatch.setenv(name, str(tmp_path))
+        windows.main(0, ["my mon*"])
+        return json.loads(capsys.readouterr().out)
+
+    return clean_up
 
 
 @pytest.mark.parametrize(
     ("console", "killed", "terminal"),
-    [("ConsoleWindowClass", [30, 40], []), ("PseudoConsoleWindow", [40], ["Close all tabs?"])],
+    [("ConsoleWindowClass", [20, 30, 40], []), ("PseudoConsoleWindow", [20, 40], ["Close all tabs?"])],
 )
-def test_on_windows_it_never_kills_the_server_the_shell_or_a_spared_program(
-    monkeypatch, capsys, tmp_path, console, killed, terminal
-):
+def test_on_windows_it_never_kills_the_server_or_a_spared_program(clean_up, tmp_path, console, killed, terminal):
     setting = '<item oor:path="/org.openoffice.Office.Common/Misc"><prop oor:name="A"/></item>\r\n'
     recovery = '<item oor:path="/org.openoffice.Office.Recovery/RecoveryList"><node oor:name="r"/></item>\r\n'
     profile = tmp_path / "LibreOffice/4/user/registrymodifications.xcu"
     profile.parent.mkdir(parents=True)
     profile.write_bytes((setting + recovery + setting).encode())
     guest = Windows(console)
-    monkeypatch.setattr(ctypes, "windll", SimpleNamespace(user32=guest, kernel32=guest, dwmapi=guest), raising=False)
-    monkeypatch.setattr(ctypes, "WINFUNCTYPE", lambda *_: lambda function: function, raising=False)
-    monkeypatch.setattr(windows, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr(
-        windows, "os", SimpleNamespace(kill=guest.kill, getppid=lambda: 9, environ={"APPDATA": tmp_path})
-    )
-    monkeypatch.setattr(windows, "DYING_SECONDS", 0)
-    windows.main(0, ["my mon*"])
+    report = clean_up(guest)
     assert sorted(guest.killed) == killed
-    assert json.loads(capsys.readouterr().out)["left"] == ["Delete File", *terminal, "Its settings"]
+    assert report["left"] == [*terminal, "Its settings"] and not report["faults"]
     assert profile.read_bytes() == (setting * 2).encode()
+
+
+def test_a_taskbar_that_does_not_come_back_is_a_fault(clean_up):
+    guest = Windows("ConsoleWindowClass")
+    guest.has_taskbar_again = False
+    assert "taskbar" in clean_up(guest)["faults"][0]
+
+
+@pytest.mark.parametrize(("session", "is_locked"), [(1, False), (2, True)])
+def test_only_a_lock_screen_in_the_servers_own_session_counts(session, is_locked):
+    processes = [foreground.Process(2, 50, "python.exe"), foreground.Process(session, 60, "LogonUI.exe")]
+    assert foreground.is_locked(processes, 50) == is_locked

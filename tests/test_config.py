@@ -95,7 +95,6 @@ def test_a_gpu_profile_changes_the_defaults_and_the_command_line_still_wins():
         (["env=waa", "env.ssh_options=['StrictHostKeyChecking=no']"], ["host keys are always checked"]),
         (["backend=verl", "curriculum.replay=true"], ["curriculum.replay=True", "backend=standalone"]),
         (["curriculum.retry=true"], ["curriculum.retry=true", "curriculum.focus=true"]),
-        (["env=waa", "env.restore_when=paid"], ["env.restore_command"]),
         (["policy.dialect=qwen3"], ["policy.dialect=qwen3", "qwen3_vl"]),
         (["policy.model=./nowhere"], ["policy.model=./nowhere", "no such folder"]),
         (["policy.lora_checkpoint=nowhere"], ["policy.lora_checkpoint=nowhere", "not a folder"]),

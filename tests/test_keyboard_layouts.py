@@ -80,6 +80,9 @@ class User32:
     def GetKeyState(self, key):
         return int(key == CAPS_LOCK and self.caps_lock and self.attached)
 
+    def GetAsyncKeyState(self, key):
+        return 0x8000 * (key in self.held)
+
     def VkKeyScanW(self, character):
         return next((bits << 8 | key for (key, bits), c in self.own.keys.items() if c == character.value), -1)
 

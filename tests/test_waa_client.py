@@ -15,7 +15,6 @@ from PIL import Image
 from waa_rl.envs.addresses import Vm
 from waa_rl.envs.pool import NoDesktops, Pool
 from waa_rl.envs.waa import WaaEnv
-from waa_rl.envs.waa.commands import LOCK_SCREEN_QUERY
 from waa_rl.envs.waa.http import Server
 from waa_rl.episode import Fault, Task
 from waa_rl.errors import UserError
@@ -175,8 +174,7 @@ def test_cleanup_is_time_limited_followed_by_a_probe_and_optional(vm):
 @pytest.mark.parametrize("blocker", ["lock", "dialog", "black"])
 def test_a_blocked_first_screen_is_a_fault_that_keeps_the_frame(vm, blocker):
     def answer(real):
-        locked = vm.requests[-1].body["command"] == LOCK_SCREEN_QUERY
-        output = ("LogonUI.exe 612" if blocker == "lock" else "INFO") if locked else '"LibreOffice Document Recovery"'
+        output = '"LogonUI.exe"' if blocker == "lock" else '"LibreOffice Document Recovery"'
         return 200, {"status": "success", "output": output, "returncode": 0}
 
     vm.guest |= {"/screenshot": png("black")} if blocker == "black" else {"/execute": answer}

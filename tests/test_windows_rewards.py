@@ -37,9 +37,8 @@ def set_up(home, name, trial="solution"):
         (home / folder).mkdir(exist_ok=True)
     (home / "Documents/mine.txt").write_text("The user's own")
     episode = as_waa_task(ENV.library, Trial(trial).of(TASKS[name]))
-    for step in episode.task.spec["config"]:
-        if step["type"] == "execute":
-            in_guest(home, step["parameters"]["command"])
+    for step in episode.task.spec["config"][:-1]:  # The last step opens a window, which the tests under Wine cover.
+        in_guest(home, step["parameters"]["command"])
     (folder,) = (home / "Tasks").iterdir()
     return episode, folder
 

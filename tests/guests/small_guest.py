@@ -26,7 +26,9 @@ mount -t proc proc /proc
 for pass in 1 2; do for module in {" ".join(MODULES)}; do insmod /modules/$module.ko 2>/dev/null; done; done
 while [ ! -e /dev/sda ]; do sleep 0.2; done
 ip link set eth0 up
-ip address add 10.0.2.15/24 dev eth0
+ip address add 10.0.3.15/24 dev eth0
+ip route add default via 10.0.3.2
+ip link set lo up
 PATH=/bin:/usr/bin exec python /guest_server.py 0.0.0.0
 """
 

@@ -9,7 +9,7 @@ cpu="${CPU_MODEL:-max,migratable=no},${CPU_FLAGS:-+invtsc}"
 exec qemu-system-x86_64 -nodefaults -accel tcg -cpu "${cpu/max/qemu64}" -smp "$CPU_CORES" -m "$RAM_SIZE" \
     -machine q35,smm=off,graphics=off,vmport=off,hpet=off -display none -vga virtio -rtc base=localtime \
     -device qemu-xhci -device usb-tablet -serial stdio \
-    -netdev user,id=net,restrict=on,hostfwd=tcp::5000-:5000 -device virtio-net-pci,netdev=net,romfile= \
+    -netdev user,id=net,net=10.0.3.0/24,restrict=on,hostfwd=tcp::5000-:5000 -device virtio-net-pci,netdev=net,romfile= \
     -drive file=/storage/data.img,format=raw,id=data,cache=none,aio=native,discard=on,detect-zeroes=on,if=none \
     -object iothread,id=io -device virtio-scsi-pci,id=bus,iothread=io -device scsi-hd,drive=data,bus=bus.0 \
     -drive file=/storage/windows.rom,if=pflash,unit=0,format=raw,readonly=on \

@@ -28,7 +28,7 @@ def servers():
 
 @pytest.fixture
 def guest(servers, tmp_path):
-    """Its profile is `tmp_path`, and opening a file shows a window with that name."""
+    """Its profile is `tmp_path`."""
     guest = servers[0]
 
     def execute():
@@ -39,17 +39,14 @@ def guest(servers, tmp_path):
         done = subprocess.run([GUEST_PYTHON, *command[1:]], env={"HOME": tmp_path}, capture_output=True, text=True)
         return command_result(done.stdout, done.stderr, done.returncode)
 
-    def open_file():
-        guest.windows = [(path := tmp_path / flask.request.json["path"].removeprefix("~/")).name]
-        return "File opened successfully" if path.exists() else ("File not found", 404)
-
     guest.clear()
-    guest.overrides = {"/execute": execute, "/setup/execute": execute, "/setup/open_file": open_file}
+    guest.overrides = {"/execute": execute, "/setup/execute": execute}
     return guest
 
 
 def set_up(scorer, env, task):
     spec = {**as_waa_task(env.library, task).task.spec, "id": task.id}
+    spec["config"].pop()  # It opens a window, which the tests under Wine cover.
     reply = scorer.setup(spec)
     assert reply.status_code == 200, reply.text
     return spec

@@ -21,6 +21,9 @@ class Vm(Settings):
     reboot_command: str | None = None
     restore_command: str | None = None
 
+    def __str__(self) -> str:
+        return without_login(self.server_url) + (f" on {self.ssh}" if self.ssh else "")
+
 
 def endpoint(url: str) -> tuple[str, int]:
     """Return the URL's host and port. The usual names for this machine all become 127.0.0.1."""

@@ -118,7 +118,7 @@ def _from_checkpoint(policy: PolicyConfig, source: ModelSource, auto: Collection
 def shown(key: str, value: Any) -> str:
     if isinstance(value, str) and " " in value:
         return f"{key}={textwrap.shorten(value, 60, placeholder='...')!r} ({len(value)} characters)"
-    return f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+    return f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}"
 
 
 def _dimensions(source: ModelSource, auto: Collection[str], loads_here: bool) -> dict[str, Choice]:

@@ -71,7 +71,7 @@ class Slot:
         wants_clean = self._uses_snapshot and self._ledger.history.used and task and not task.template
         if wants_clean or self.restore_due():
             await self._restore()
-        if task and self._watch.control_due(task, has_snapshot=self._uses_snapshot):
+        if task and not as_it_is and self._watch.control_due(task, has_snapshot=self._uses_snapshot):
             await self._control(task)
             if self._uses_snapshot:
                 await self._restore()

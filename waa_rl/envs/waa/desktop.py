@@ -10,7 +10,7 @@ from typing import Any
 
 from waa_rl.actions import Action, Fail, Wait
 from waa_rl.actions.types import EXTRA_ACTIONS
-from waa_rl.envs.addresses import Vm, server_address, without_login
+from waa_rl.envs.addresses import Vm, server_address
 from waa_rl.envs.base import Desktop
 from waa_rl.envs.waa import scoring
 from waa_rl.envs.waa.cleanup import CleanUp
@@ -42,7 +42,7 @@ class WaaDesktop(Desktop):
         def server(url: str, token: str | None = None) -> Server:
             return Server(url, token, Tunnel(vm.ssh, settings.ssh_options, url) if vm.ssh else None)
 
-        self.name = without_login(vm.server_url) + (f" on {vm.ssh}" if vm.ssh else "")
+        self.name = str(vm)
         self.lease_keys = server_address(vm, vm.server_url), server_address(vm, vm.evaluate_url)
         self.guest = Guest(server(vm.server_url), settings.request_timeout)
         self.scorer = server(vm.evaluate_url, token_for(vm))
