@@ -96,6 +96,14 @@ def test_harm_to_the_users_own_files_costs_the_reward(tmp_path):
     assert "~/Documents/mine.txt: its content has changed" in in_guest(tmp_path, episode.check)
 
 
+def test_an_episode_is_confined_until_it_leaves_something_outside_its_folder(tmp_path):
+    episode, folder = set_up(tmp_path, "notepad-append")
+    (folder / "stray.txt").touch()
+    assert in_guest(tmp_path, episode.confinement) == "confined"
+    (tmp_path / "Desktop/stray.txt").touch()
+    assert in_guest(tmp_path, episode.confinement) == ""
+
+
 def test_the_whole_header_row_may_be_bold_but_no_other_paragraph_a_heading(tmp_path):
     episode, folder = set_up(tmp_path, "calc-bold-header")
     (path,) = folder.iterdir()

@@ -172,7 +172,8 @@ class WaaDesktop(Desktop):
             return reward
         self.score_note = episode.variant.wrong_ending(final_action) or await self._difference(episode, reward)
         if self.has_snapshot and self.snapshot.favours_clean_up():
-            self.needs_restore = await self.guest.run(episode.confinement) != CONFINED
+            with suppress(Fault):  # The score stands, and the VM is then restored.
+                self.needs_restore = await self.guest.run(episode.confinement) != CONFINED
         return 0.0 if self.score_note else reward
 
     async def _difference(self, episode: TemplateEpisode, reward: float) -> str:
