@@ -2,16 +2,20 @@
 
 import asyncio
 import json
+import re
 import time
 from dataclasses import replace
 
 import pytest
+from chat_server import ChatServer, says
+from support import metrics, run
 from wine import ADDRESSES, wine_desktop
 
 from waa_rl.actions import Done, Key, KeyDown, KeyUp, Type
 from waa_rl.envs.templates.library import Trial
 from waa_rl.envs.waa import WaaEnv, commands
 from waa_rl.episode import Fault
+from waa_rl.runs.episodes import read_records
 
 pytestmark = pytest.mark.long
 
@@ -168,3 +172,26 @@ def test_a_solution_pays_and_a_copy_with_a_byte_order_mark_does_too(wine):
         return reward
 
     assert asyncio.run(copied()) == 1
+
+
+def scripted_teacher(body):
+    """Appends the word that the instruction names. The prompt lists the steps so far."""
+    prompt = json.dumps(body["messages"][1:])
+    if not (asked := re.search(r"(?:Add|lacks) (\w+)", prompt)):
+        return says("CLICK(x=0.5, y=0.5)")
+    steps = 'KEY(key="ctrl+end")', f'TYPE(text="{asked[1]}")', 'KEY(key="ctrl+s")', "DONE()"
+    return says(steps[sum(mark in prompt for mark in ("ctrl+end", "TYPE(", "ctrl+s"))])
+
+
+def test_a_scripted_teachers_episodes_are_collected_taught_and_evaluated(wine, tmp_path):
+    addresses = [f"env.{name}={url}" for name, url in ADDRESSES.items()]
+    env = "env=waa", *addresses, "env.templates=shipped", "env.task_ids=[notepad-append]", "env.quiet_seconds=0.2"
+    with ChatServer(scripted_teacher) as teacher:
+        asking = *teacher.settings[1:], "policy.dialect=calls", "policy.history=5"
+        run(tmp_path / "shown", *env, *asking, "mode=collect", "collect.episodes=2")
+        assert run(tmp_path / "judged", *env, *asking, "mode=eval", "trainer.eval_episodes=2") == 1
+    assert [record["reward"] for record in read_records(tmp_path / "shown/episodes")] == [1, 1]
+    # The student is never let loose here, because Wine is no sandbox.
+    run(tmp_path / "taught", *env, "mode=sft", f"sft.data={tmp_path}/shown", "sft.epochs=8", "trainer.eval_episodes=0")
+    losses = [row["train/loss"] for row in metrics(tmp_path / "taught") if "train/loss" in row]
+    assert losses[-1] < losses[0]

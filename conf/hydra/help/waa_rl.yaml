@@ -17,6 +17,7 @@ template: |
     waa-rl -m algo=grpo,gigpo seed=1,2,3            run every combination of these values
 
   What to do (mode=...), in the order in which you will need it:
+    vms        start Windows VMs from WAA's prepared disk (vms.action=up), inspect, reset or remove them
     serve      offer the toy desktop on this machine as if it were a VM
     validate   test the VMs and the model, and estimate how many hours the run will take
     tasks      list the tasks and their known problems; tasks.audit=true tries each on a desktop
