@@ -1,4 +1,4 @@
-"""When a VM with a snapshot is restored, and when a clean-up will do. tests/guests restores real ones."""
+"""How a run finds started VMs, and when it restores one. tests/guests starts and restores real ones."""
 
 import asyncio
 import base64
@@ -6,9 +6,11 @@ import time
 import zlib
 
 import pytest
-from fake_vm import FakeVm, play
+from fake_vm import QUICK, FakeVm, play
+from support import config_of, job_of, run
 
 from waa_rl.envs.pool import Pool
+from waa_rl.envs.waa.started import Started, StartedVm
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError
 
@@ -94,3 +96,37 @@ def test_a_snapshot_that_could_not_be_taken_is_named_and_clean_ups_go_on(caplog)
         with pytest.raises(UserError, match=r"restore_when=paid.*no snapshot.*env.restore_command"):
             rewards(vm, 1, restore_when="paid")
     assert vm.order == "ee" and vm.count("/setup/close_all") == 2 and "no room" in caplog.text
+
+
+def record(*ports):
+    Started(vms=[StartedVm(f"vm-{port}", None, "docker", port) for port in ports]).write()
+
+
+def guest_ports(config):
+    return [int(vm.server_url.rpartition(":")[2]) for vm in config.env.all_vms()]
+
+
+def test_a_run_takes_the_started_vms_unless_it_has_addresses_or_serves(monkeypatch, tmp_path):
+    monkeypatch.setenv("WAA_RL_VMS", str(tmp_path / "vms.json"))
+    record(15000, 15010)
+    assert guest_ports(config_of("env=waa")) == [15000, 15010]
+    assert guest_ports(config_of("env=waa", "env.server_url=http://localhost:7000")) == [7000]
+    assert guest_ports(config_of("env=waa", "env.vms=[]")) == guest_ports(config_of("env=waa", "mode=serve")) == [5000]
+
+
+def test_a_resumed_run_takes_added_vms_only_if_it_was_on_a_started_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("WAA_RL_VMS", str(tmp_path / "vms.json"))
+    settings = (
+        *QUICK,
+        "env.task_ids=[press-1]",
+        "trainer.steps=1",
+        "trainer.tasks_per_step=1",
+        "trainer.eval_episodes=0",
+    )
+    with FakeVm() as vm:
+        run(tmp_path / "run", *settings, vm.override)
+    (port,) = guest_ports(config_of(*settings, vm.override))
+    record(15000)
+    assert guest_ports(job_of(tmp_path / "run", *settings).config) == [port]
+    record(port, 15000)
+    assert guest_ports(job_of(tmp_path / "run", *settings).config) == [port, 15000]

@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import pytest
 from chat_server import ChatServer, says
-from support import metrics, run
+from support import run
 from wine import ADDRESSES, wine_desktop
 
+import waa_rl
 from waa_rl.actions import Done, Key, KeyDown, KeyUp, Type
 from waa_rl.envs.templates.library import Trial
 from waa_rl.envs.waa import WaaEnv, commands
 from waa_rl.episode import Fault
-from waa_rl.runs.episodes import read_records
+from waa_rl.runs.episodes import read_records, screen_path
 
 pytestmark = pytest.mark.long
 
@@ -191,7 +192,10 @@ def test_a_scripted_teachers_episodes_are_collected_taught_and_evaluated(wine, t
         run(tmp_path / "shown", *env, *asking, "mode=collect", "collect.episodes=2")
         assert run(tmp_path / "judged", *env, *asking, "mode=eval", "trainer.eval_episodes=2") == 1
     assert [record["reward"] for record in read_records(tmp_path / "shown/episodes")] == [1, 1]
-    # The student is never let loose here, because Wine is no sandbox.
-    run(tmp_path / "taught", *env, "mode=sft", f"sft.data={tmp_path}/shown", "sft.epochs=8", "trainer.eval_episodes=0")
-    losses = [row["train/loss"] for row in metrics(tmp_path / "taught") if "train/loss" in row]
-    assert losses[-1] < losses[0]
+    teaching = "mode=sft", f"sft.data={tmp_path}/shown", "policy.history=3", "trainer.steps=60", "trainer.lr=3e-3"
+    run(tmp_path / "taught", *env, *teaching, "trainer.eval_episodes=0")
+    # Wine is no sandbox, so the student does not act there. It is judged on the screens of held-out episodes.
+    student = waa_rl.load_agent(tmp_path / "taught", gpu=False)
+    for record in read_records(tmp_path / "judged/episodes"):
+        screen = screen_path(tmp_path / "judged/episodes", record["turns"][0]["screen"])
+        assert list(student.act(screen, record["instruction"]).actions) == [Key(("ctrl", "end"))]

@@ -41,6 +41,14 @@ def _started_vms(config: Config) -> dict[str, Choice]:
     return choices
 
 
+def are_started(stored_vms: object) -> bool:
+    """Whether a stored run's `env.vms` has a VM that `mode=vms` has started."""
+    if not (stored_vms and isinstance(stored_vms, list)):
+        return False
+    addresses = {(vm.get("server_url"), vm.get("ssh")) for vm in stored_vms}
+    return any((one.vm.server_url, one.ssh) in addresses for one in Started.read().vms)
+
+
 def learning_rate(workload: Workload, auto: Collection[str]) -> dict[str, Choice]:
     """RL takes the field's default. docs/reference/algorithms.md has the sources."""
     if "trainer.lr" not in auto or not workload.supervised:

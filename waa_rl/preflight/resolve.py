@@ -84,7 +84,10 @@ def _with_stored_run(
         given = [key for key, value in flat(values) if not _is_wholly_auto(value) and value != "???"]
     if not resumes and "policy.model" in given and stored["policy"]["model"] != values["policy"]["model"]:
         return values  # The run that `policy.model` names has moved on since this job finished.
-    return with_stored(folder, values, given)
+    merged = with_stored(folder, values, given)
+    if resumes and holds_auto(values["env"].get("vms")) and auto_run.are_started(merged["env"].get("vms")):
+        merged["env"]["vms"] = values["env"]["vms"]  # VMs may have been added or removed since.
+    return merged
 
 
 def _policy_choices(config: Config, auto: set[str]) -> dict[str, Choice]:
