@@ -63,7 +63,7 @@ async def measure(app: str, episodes: int) -> Samples:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("apps", nargs="*", default=LinuxEnv.apps)
+    parser.add_argument("apps", nargs="*", default=list(LinuxEnv().applications))
     parser.add_argument("--episodes", type=int, default=5)
     options = parser.parse_args()
     print("| `app` | Reset s, wall / CPU | Step s, wall / CPU | Memory, MB | `widgets()`, CPU s |\n" + "|---" * 5 + "|")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from annotated_types import Ge, Gt, Le
+from annotated_types import Ge, Gt, Le, MinLen
 
 T = TypeVar("T")
 
@@ -15,6 +15,8 @@ PositiveInt = Annotated[int, Ge(1)]
 NonNegative = Annotated[float, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 Share = Annotated[float, Ge(0), Le(1)]
+Sources = str | Annotated[list[str], MinLen(1)]
+"""One file or folder, or several."""
 Operational = Annotated[T, OPERATIONAL]
 """A setting that does not define the experiment, and so may change when a run resumes."""
 MayBeAuto = Annotated[T, MAY_BE_AUTO]

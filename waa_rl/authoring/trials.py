@@ -166,6 +166,8 @@ class TemplateTries:
         siblings = self._library.templates[self._first.id].siblings(variant)
         runs: dict[str, Callable[[], Awaitable[Finding]]] = {f"the {self._proof} plus one more change": self._one_more}
         if self._proof.by == "solution":
+            if variant.setup or variant.verify:  # The other attempts are judged without a desktop.
+                return runs
             solutions = wrong_solutions(variant, siblings, self._library.variant_of(self._other))
             return runs | {name: partial(self._wrong_solution, solution) for name, solution in solutions.items()}
         for name, steps in wrong_steps(variant, siblings).items():
@@ -176,8 +178,8 @@ class TemplateTries:
 
     async def _one_more(self) -> Finding:
         right = await self._right(self._first)
-        variant = self._variant
-        if variant.solution and self._proof and self._proof.by == "solution":
+        variant = (right.result and right.result.variant) or self._variant
+        if variant.solution and self._proof and self._proof.by == "solution" and not variant.setup:
             state = variant.solution.applied_to(variant.start)
         elif right.result:
             state = right.result.state
@@ -230,6 +232,7 @@ def _difference(variant: Variant, paid: Finding, right: Finding) -> str:
     """Describe how a paid attempt's result differs from the right one, or return an empty text."""
     if not (paid.result and right.result):  # This kind of desktop reports no result.
         return "" if paid.actions == right.actions else "it acts otherwise"
+    variant = right.result.variant or variant
     done, asked = (variant.changes(one.result.state) for one in (paid, right) if one.result)
     if more := [change for change in done if change not in asked]:
         return f"it also makes this change: {more[0]}"

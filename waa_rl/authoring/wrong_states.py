@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from waa_rl.envs.state.bounded import DAMAGED, decoded
+from waa_rl.envs.state.databases import is_database, opened, quoted, tables_of
 from waa_rl.envs.state.files import File, State, Stored, suffix_of
-from waa_rl.envs.state.noise import SettingsFile
+from waa_rl.envs.state.noise import Patterns, SettingsFile
 from waa_rl.envs.state.settings import read_settings
 from waa_rl.envs.templates import Variant
 from waa_rl.envs.templates.variant import Solution
@@ -48,7 +49,11 @@ def _edited(variant: Variant, path: str, file: File | None) -> Iterator[tuple[st
     suffix = suffix_of(path)
     known = variant.platform.noise.settings
     wanted = variant.check.expected.get(path, {})
-    if "settings" in wanted:
+    if variant.verify:  # The user's own check may be what refuses an edit, and it needs a sandbox.
+        return
+    if is_database(file.data):
+        yield from _edited_database(variant, path, file)
+    elif "settings" in wanted:
         facts = known.get(path, SettingsFile())
         parts = read_settings(file.data)
         keys = (key for key in (*facts.defaults(), _JUNK) if key not in wanted["settings"])
@@ -60,6 +65,24 @@ def _edited(variant: Variant, path: str, file: File | None) -> Iterator[tuple[st
         yield f"a junk paragraph in {path}", _patched(file, "word/document.xml", "<w:body>", _JUNK_PARAGRAPH)
     elif suffix not in (".xlsx", ".docx", ".zip") and path not in known and not allows(path, "text"):
         yield f"a junk line in {path}", Stored(f"{decoded(file.data, 'strict').rstrip()}\n{_JUNK}\n".encode())
+
+
+def _edited_database(variant: Variant, path: str, file: File) -> Iterator[tuple[str, File]]:
+    """Delete a row that the right state has left as it was, from each table."""
+    start, unseen = variant.start.get(path), variant.platform.noise.keys.get(path, Patterns())
+    with opened(start.data if start else b"") as connection:
+        before = tables_of(connection)
+    for name, table in list(before.items())[:_MAX_PER_KIND]:
+        with opened(file.data) as connection:
+            now = tables_of(connection).get(name, table._replace(rows={})).rows
+            same = (key for key, row in table.rows.items() if now.get(key) == row)
+            for key in (key for key in same if not unseen.match(f"{name}/{key}")):
+                if not variant.check.allows(path, f"{name}/{key}"):
+                    where = " and ".join(f"{quoted(column)} is ?" for column in table.key_columns)
+                    values = [table.rows[key][column] for column in table.key_columns]
+                    connection.execute(f"delete from {quoted(name)} where {where}", values)
+                    yield f"another row of {name} deleted", Stored(connection.serialize())
+                    break
 
 
 def _patched(file: File, member: str, old: str, new: str) -> File:

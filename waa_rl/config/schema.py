@@ -11,7 +11,18 @@ from waa_rl.envs import Env
 from waa_rl.errors import UserError
 from waa_rl.files import read_text
 from waa_rl.limits import MAX_SETTING_TEXT, MAX_YAML_BYTES
-from waa_rl.settings import Auto, Count, MayBeAuto, NonNegative, Operational, Positive, PositiveInt, Settings, Share
+from waa_rl.settings import (
+    Auto,
+    Count,
+    MayBeAuto,
+    NonNegative,
+    Operational,
+    Positive,
+    PositiveInt,
+    Settings,
+    Share,
+    Sources,
+)
 from waa_rl.yaml_files import Rules, YamlNode, read_documents
 
 EXPERT = "expert"
@@ -22,8 +33,6 @@ PROMPT_KEYS = (
     *("dialect", "max_pixels", "pixel_multiple", "history", "describe_actions", "blank_screen"),
     *("prompt", "screenshots", "min_screenshots", "system_prompt", "wording", "image_processor", "image_pooling"),
 )
-
-Sources = str | Annotated[list[str], MinLen(1)]
 
 
 def listed(sources: Sources | None) -> list[str]:

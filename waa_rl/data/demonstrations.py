@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from waa_rl.actions import InvalidAction
-from waa_rl.config.schema import Config, Sources, listed
+from waa_rl.config.schema import Config, listed
 from waa_rl.data import formats
 from waa_rl.data.formats import demo_folders
 from waa_rl.data.formats.base import LeftOut, Read, Recording
@@ -25,6 +25,7 @@ from waa_rl.errors import UserError, named, warn_once
 from waa_rl.models.prompt_builder import PromptBuilder
 from waa_rl.rollout.curriculum import Demonstrations
 from waa_rl.runs.collection import is_outdated
+from waa_rl.settings import Sources
 
 log = logging.getLogger(__name__)
 

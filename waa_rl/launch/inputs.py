@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from waa_rl.config.schema import Config, PolicyConfig, Sources, listed
+from waa_rl.config.schema import Config, PolicyConfig, listed
 from waa_rl.data import formats
 from waa_rl.data.formats.packed import pack
 from waa_rl.data.formats.task_files import TaskFiles
 from waa_rl.data.grounding.screens import stored_files, stored_folder
 from waa_rl.envs import TaskSet
+from waa_rl.envs.apps.reading import own_files
 from waa_rl.envs.templates.library import SHIPPED, Library
 from waa_rl.envs.waa.task_files import task_paths
 from waa_rl.errors import UserError
@@ -21,6 +24,7 @@ from waa_rl.models.source import ModelSource
 from waa_rl.runs.checkpoint_files import sealed_files
 from waa_rl.runs.moved import Copied
 from waa_rl.runs.workload import Workload
+from waa_rl.settings import Sources
 
 VAGEN = "inputs/VAGEN"
 
@@ -91,11 +95,11 @@ class Inputs:
         self.copied.append(Copied(key, source, str(place), str(part.place / named)))
         return self.copied[-1].here
 
-    def _add_tree(self, key: str, source: str, files: Iterable[Path]) -> str:
+    def _add_tree(self, key: str, source: str, files: Iterable[Path], name: str = "") -> str:
         """Add files, keeping their relative paths and the names of their folders."""
         named, paths = _absolute(source), [_absolute(path) for path in files]
         root = Path(os.path.commonpath([named if named.is_dir() else named.parent, *(path.parent for path in paths)]))
-        place = Path("inputs", key, root.name)
+        place = Path("inputs", name or key, root.name)
         return self._add(key, source, Input.of(str(place), root, paths), named.relative_to(root))
 
     def _add_weights(
@@ -125,9 +129,20 @@ class Inputs:
         if source := values.get("task_dir"):
             index = [_absolute(source)] if _absolute(source).is_file() else []
             values["task_dir"] = self._add_tree("env.task_dir", source, task_paths(source) + index)
-        if isinstance(library, Library) and values["templates"] != SHIPPED:
-            files = filter(Path.is_file, library.files)
-            values["templates"] = self._add_tree("env.templates", values["templates"], files)
+        if isinstance(library, Library):
+            sources = values["templates"]
+            if isinstance(sources, str):
+                values["templates"] = self._add_templates(library, sources, "env.templates")
+            else:
+                places = (f"env.templates.{number}" for number in count())
+                values["templates"] = list(map(partial(self._add_templates, library), sources, places))
+        if source := values.get("apps"):
+            values["apps"] = self._add_tree("env.apps", source, own_files(source))
+
+    def _add_templates(self, library: Library, source: str, name: str) -> str:
+        if source == SHIPPED:
+            return source
+        return self._add_tree("env.templates", source, filter(Path.is_file, library.files_of(source)), name)
 
     def _add_demonstrations(self, workload: Workload, scratch: Path) -> None:
         keys = [("curriculum", name) for name in ("demonstrations", "hints", "rehearsal")]
@@ -144,8 +159,8 @@ class Inputs:
         copies, seen = list[str](), set[Path]()
         for number, source in enumerate(listed(sources)):
             name = key if isinstance(sources, str) else f"{key}.{number}"
-            count = pack(formats.recordings(Path(source).expanduser(), task_files, seen), scratch / name)
-            if count or not copies:
+            packed = pack(formats.recordings(Path(source).expanduser(), task_files, seen), scratch / name)
+            if packed or not copies:
                 part = Input.of(f"inputs/{name}", scratch / name, (scratch / name).iterdir())
                 copies.append(self._add(key, source, part))
             else:  # An earlier source has held all of this one.

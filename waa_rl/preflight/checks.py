@@ -13,7 +13,7 @@ from waa_rl import ssh
 from waa_rl.agents.expert import require_expert
 from waa_rl.backends.verl import prepare, rules
 from waa_rl.backends.verl.lora import check_base
-from waa_rl.config.schema import EXPERT, Config, HardwareConfig, LaunchConfig, Sources, listed
+from waa_rl.config.schema import EXPERT, Config, HardwareConfig, LaunchConfig, listed
 from waa_rl.config.shipped import presets
 from waa_rl.data.grounding.screens import stored_folder
 from waa_rl.errors import UserError
@@ -26,6 +26,7 @@ from waa_rl.preflight.fit import check_fit
 from waa_rl.preflight.mode import Job, Mode
 from waa_rl.runs.checkpoint_files import MANIFEST, is_merged_into
 from waa_rl.runs.workload import Trains
+from waa_rl.settings import Sources
 
 log = logging.getLogger(__name__)
 

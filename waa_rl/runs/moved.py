@@ -18,7 +18,7 @@ _FORMAT = 1
 _STAGE = re.compile(r"/(?:.*/)?(\d-(?:collect|teach|rl|round-\d\d-[a-z]+))")
 _PATH_KEYS = {
     "policy": ("model", "lora_checkpoint"),
-    "env": ("task_dir", "templates"),
+    "env": ("task_dir", "templates", "apps"),
     "sft": ("data", "task_dir"),
     "curriculum": ("demonstrations", "hints", "rehearsal"),
     "grounding": ("screens",),

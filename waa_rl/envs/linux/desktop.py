@@ -8,15 +8,18 @@ from typing import Any
 
 from waa_rl.actions.types import EXTRA_ACTIONS, Action, Point, Wait
 from waa_rl.concurrency import off_loop, uninterrupted
-from waa_rl.envs.linux.apps import APPS, apps_of, launch_command
+from waa_rl.envs.apps import App
 from waa_rl.envs.linux.expert import Script
 from waa_rl.envs.linux.home import home_files, window_box
+from waa_rl.envs.linux.hooks import Hooks
 from waa_rl.envs.linux.host import require_programs, require_sandbox
 from waa_rl.envs.linux.inputs import calls
 from waa_rl.envs.linux.labels import labels_of
-from waa_rl.envs.linux.sandbox import HOME, Sandbox
+from waa_rl.envs.linux.launching import needed_apps, offered_apps, start_apps
+from waa_rl.envs.linux.sandbox import Sandbox
 from waa_rl.envs.linux.settings import LinuxSettings
 from waa_rl.envs.linux.widgets import Widget, find, from_records, parts_named, shown_instead
+from waa_rl.envs.state.files import State
 from waa_rl.envs.templates import Target, Variant
 from waa_rl.envs.templates.env import TemplateDesktop
 from waa_rl.envs.templates.library import window_seed
@@ -29,6 +32,8 @@ _START_SECONDS = 15.0  # An application gets at least this long to draw its firs
 class LinuxDesktop(TemplateDesktop):
     extra_actions = EXTRA_ACTIONS
     _variant: Variant
+    _apps: list[App]
+    _hooks: Hooks
     _script: Script
     _rivals: list[Target]
     """The variant's rival windows that were not open at the start. Leaving one open costs the reward."""
@@ -50,7 +55,7 @@ class LinuxDesktop(TemplateDesktop):
 
     async def inspect(self) -> str:
         await self.probe()
-        return f"{self.name} can run {', '.join(APPS[app].title for app in self._settings.needed_apps)} in a sandbox"
+        return f"{self.name} can run {', '.join(app.title for app in self._settings.needed_apps)} in a sandbox"
 
     async def reset(self, task: Task) -> Observation:
         await self.close()
@@ -58,25 +63,34 @@ class LinuxDesktop(TemplateDesktop):
         self._variant = variant = settings.variant_of(task)
         self._script = Script(variant.expert)
         self.finished, self.result = False, None
-        require_programs(apps_of(variant.app, variant.files))
-        self._running = Sandbox(settings.screen(), settings.limits(), settings.request_timeout)
+        self._apps = [settings.applications[name] for name in variant.apps]
+        require_programs(needed_apps(settings.applications, variant.apps, variant.files))
+        offered = offered_apps(settings.applications, variant.apps)
+        mounts = [path for app in offered for path in app.mounts]
+        window = window_box(settings.screen(), settings.window_shift, f"{task.id} {window_seed(task)}")
+        home = variant.platform.files | home_files(window, offered)
+        self._hooks = Hooks(variant, mounts, settings.request_timeout)
+        if variant.setup:
+            own = variant.files if variant.originals is None else variant.originals
+            self._variant = variant = variant.after_setup(await self._hooks.set_up(variant.setup, home | own))
+            home = {}
+        self._running = Sandbox(settings.screen(), settings.limits(), settings.request_timeout, mounts)
         await self._sandbox.start()
-        await off_loop(partial(self._write_home, task), inline=False)
-        arguments = [f"{HOME}/{path}" for path in variant.open] or APPS[variant.app].blank
-        command = [*launch_command(variant.app), *arguments]
-        await self._sandbox.call("start", command=command, limit=max(settings.settle_seconds, _START_SECONDS))
+        await off_loop(partial(self._write_home, task, home | variant.files), inline=False)
+        await start_apps(self._sandbox, self._apps, variant.open, self._long_limit)
         first = from_records(await self._records(variant.rivals), without=None)
         self._rivals = [target for target in variant.rivals if not find(target, first)]
         return await self._observation()
 
-    def _write_home(self, task: Task) -> None:
-        settings, home = self._settings, self._sandbox.home
+    @property
+    def _long_limit(self) -> float:
+        return max(self._settings.settle_seconds, _START_SECONDS)
+
+    def _write_home(self, task: Task, files: State) -> None:
         try:
-            window = window_box(settings.screen(), settings.window_shift, f"{task.id} {window_seed(task)}")
-            write_files(home, home_files(window))
-            self._variant.write(home)
+            write_files(self._sandbox.home, files)
         except OSError as error:
-            limit = f"env.disk_mb={settings.disk_mb}"
+            limit = f"env.disk_mb={self._settings.disk_mb}"
             raise Fault("setup", f"the files of {task.id} cannot be written ({error.strerror}; {limit})") from error
 
     async def step(self, action: Action) -> Observation:
@@ -88,7 +102,7 @@ class LinuxDesktop(TemplateDesktop):
         if isinstance(action, Wait):
             await asyncio.sleep(action.seconds)
         else:
-            await self._sandbox.call("act", calls=calls(action, APPS[self._variant.app].key_seconds))
+            await self._sandbox.call("act", calls=calls(action, max(app.key_seconds for app in self._apps)))
 
     async def glance(self) -> Observation:
         await self._sandbox.call("look", limit=0)
@@ -118,30 +132,35 @@ class LinuxDesktop(TemplateDesktop):
         return self._script.named_points
 
     async def score(self, task: Task, final_action: Action | None) -> float:
-        sandbox, variant = self._sandbox, self._variant
-        limit = max(self._settings.settle_seconds, _START_SECONDS)
+        variant = self._variant
         try:
-            await sandbox.call("look", limit=limit, last=True)
             records = await self._last_widgets()
             failure = variant.wrong_ending(final_action) or self._wrong_screen(records)
             if not failure:
-                await sandbox.call("quit", limit=limit)  # Many settings are written only now.
-                await sandbox.stop()  # Nothing may change HOME while it is read.
-                state = await off_loop(partial(variant.read, sandbox.home), inline=False)
+                state = await self._last_state()
                 failure = await off_loop(partial(variant.failure, state), inline=False)
+                if variant.verify and not failure:
+                    failure = await self._hooks.failure(variant.verify, state)
                 widgets = from_records(records, without=None) if variant.shows else []
-                self.result = Result(state, frozenset((widget.role, widget.name, widget.text) for widget in widgets))
+                shown = frozenset((widget.role, widget.name, widget.text) for widget in widgets)
+                self.result = Result(state, shown, variant)
             self.score_note = "; ".join(filter(None, (failure, self._script.lost)))
             return float(not failure)
         finally:
             await self.close()
 
+    async def _last_state(self) -> State:
+        await self._sandbox.call("quit", limit=self._long_limit)  # Many settings are written only now.
+        await self._sandbox.stop()  # Nothing may change HOME while it is read.
+        return await off_loop(partial(self._variant.read, self._sandbox.home), inline=False)
+
     async def _last_widgets(self) -> list[dict[str, Any]]:
-        app = APPS[self._variant.app]
-        crash_pages = [Target(text=text) for text in app.crash_pages]
+        await self._sandbox.call("look", limit=self._long_limit, last=True)
+        crash_pages = {Target(text=text): app for app in self._apps for text in app.crash_pages}
         records = await self._records([*chain(*self._variant.shows), *crash_pages])
-        if any(find(target, from_records(records, without=None)) for target in crash_pages):
-            raise Fault("crash", f"a page of {app.title} crashed")
+        for target, app in crash_pages.items():
+            if find(target, from_records(records, without=None)):
+                raise Fault("crash", f"a page of {app.title} crashed")
         return records
 
     def _wrong_screen(self, records: list[dict[str, Any]]) -> str | None:

@@ -4,12 +4,11 @@ from collections import deque
 from collections.abc import Sequence
 
 from waa_rl.actions.types import Action, Point, Wait
-from waa_rl.envs.linux.widgets import Widget, find
+from waa_rl.envs.linux.widgets import Widget, find, listing
 from waa_rl.envs.templates import Step, Target
 from waa_rl.errors import suggest
 
 _MAX_WAITS = 2
-_MAX_LISTING_LENGTH = 3000
 
 
 class Script:
@@ -40,7 +39,7 @@ class Script:
         step = self._steps.popleft()
         self.reasoning, self._waits = step.why, 0
         for target, point in zip(step.targets, points, strict=True):
-            if target.name and not target.nth and target.at == (0.5, 0.5):
+            if target.name and not (target.nth or target.beside) and target.at == (0.5, 0.5):
                 self.named_points[target.name] = point
         return step.action(*points)
 
@@ -52,14 +51,5 @@ class Script:
             return Wait()
         hint = suggest(target.name or "", (widget.name for widget in widgets))
         number = self._count - len(self._steps) + 1
-        self.lost = f"the expert's step {number} finds no {target}.{hint} The screen has: {_listing(widgets)}"
+        self.lost = f"the expert's step {number} finds no {target}.{hint} The screen has: {listing(widgets)}"
         return None
-
-
-def _listing(widgets: Sequence[Widget]) -> str:
-    """List the widgets' names by role, so that a template's author can pick a target."""
-    names: dict[str, dict[str, None]] = {}
-    for widget in widgets:
-        if widget.name:
-            names.setdefault(widget.role, {})[widget.name[:60]] = None
-    return "; ".join(f"{role} [{', '.join(found)}]" for role, found in names.items())[:_MAX_LISTING_LENGTH]

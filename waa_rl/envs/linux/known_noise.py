@@ -1,16 +1,17 @@
-"""Loads the applications' noise and default settings, from the files in `noise/` and from what is installed."""
+"""Puts the applications' noise together, and reads their default settings from what is installed."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
-import yaml
-
+from waa_rl.envs.apps import NoiseFacts, SettingsFacts
+from waa_rl.envs.apps.reading import read_noise
 from waa_rl.envs.state.bounded import Parts
 from waa_rl.envs.state.noise import Noise, Patterns, SettingsFile
 from waa_rl.envs.state.settings import OOR, plain_setting, registry_values
+from waa_rl.envs.templates.source import read_file
 
 _GSETTINGS_SCHEMAS = Path("/usr/share/glib-2.0/schemas")
 _OFFICE_REGISTRY = Path("/usr/lib/libreoffice/share/registry")
@@ -45,23 +46,35 @@ _INSTALLED: dict[str, Callable[[], Parts]] = {"gsettings": gsettings_defaults, "
 
 
 @cache
-def known_noise() -> Noise:
-    """Merge the noise of all applications, as one can start another and several can share a settings file."""
-    paths: list[str] = []
-    settings: dict[str, dict[str, Any]] = {}
-    for file in sorted(Path(__file__).with_name("noise").glob("*.yaml")):
-        content = yaml.load(file.read_text(), yaml.CBaseLoader)  # It leaves every value as text.
-        paths += content.get("paths", [])
-        for path, facts in content.get("settings", {}).items():
-            earlier = settings.get(path, {})
-            settings[path] = earlier | facts | {"noise": earlier.get("noise", []) + facts.get("noise", [])}
-    return Noise(Patterns(paths), {path: _settings_file(facts) for path, facts in settings.items()})
+def _of_the_desktop() -> NoiseFacts:
+    return read_noise(read_file(Path(__file__).with_name("noise.yaml"), 1, ""))
 
 
-def _settings_file(facts: dict[str, Any]) -> SettingsFile:
-    defaults = facts.get("defaults", {})
-    return SettingsFile(
-        Patterns(facts["noise"]),
-        Patterns(facts["only"]) if "only" in facts else None,
-        _INSTALLED[defaults] if isinstance(defaults, str) else defaults.copy,
+def known_noise(of_apps: Iterable[NoiseFacts]) -> Noise:
+    """Merge the applications' noise with the desktop's. Several may share a settings file."""
+    every = [_of_the_desktop(), *of_apps]
+    settings: dict[str, list[SettingsFacts]] = defaultdict(list)
+    keys: dict[str, list[str]] = defaultdict(list)
+    for facts in every:
+        for path, of_file in facts.settings.items():
+            settings[path].append(of_file)
+        for path, patterns in facts.keys.items():
+            keys[path] += patterns
+    return Noise(
+        Patterns(path for facts in every for path in facts.paths),
+        {path: _settings_file(all_facts) for path, all_facts in settings.items()},
+        {path: Patterns(patterns) for path, patterns in keys.items()},
     )
+
+
+def _settings_file(all_facts: list[SettingsFacts]) -> SettingsFile:
+    @cache
+    def defaults() -> Parts:
+        found: Parts = {}
+        for facts in all_facts:
+            found |= _INSTALLED[facts.installed_defaults]() if facts.installed_defaults else facts.defaults
+        return found
+
+    only = [key for facts in all_facts for key in facts.only or ()]
+    noise = Patterns(key for facts in all_facts for key in facts.noise)
+    return SettingsFile(noise, Patterns(only) if only else None, defaults)

@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,10 @@ from typing import Any
 from PIL import Image
 
 from waa_rl.actions.types import Size
+from waa_rl.envs.apps.reading import HOME as HOME
 from waa_rl.episode import Fault
 
-HOME = "/home/user"
-INSIDE = "/opt/inside"
+INSIDE = "/.desktop/inside"
 PYTHON = "/usr/bin/python3"
 
 _BUS = "unix:path=/run/user/bus"
@@ -36,6 +37,10 @@ _VARIABLES = {
     "DBUS_SESSION_BUS_ADDRESS": _BUS,
     "AT_SPI_BUS_ADDRESS": _BUS,
     "ACCESSIBILITY_ENABLED": "1",
+    "QT_LINUX_ACCESSIBILITY_ALWAYS_ON": "1",
+    "QTWEBENGINE_ENABLE_LINUX_ACCESSIBILITY": "1",
+    "QT_XCB_GL_INTEGRATION": "none",
+    "QT_QUICK_BACKEND": "software",
     "GSETTINGS_BACKEND": "keyfile",  # a text file, which a check can read
     "GIO_USE_VFS": "local",
     "GIO_USE_VOLUME_MONITOR": "unix",
@@ -45,12 +50,13 @@ _VARIABLES = {
     "SAL_USE_VCLPLUGIN": "gtk3",
     "SAL_DISABLE_OPENCL": "1",
 }
-_FROM_HOST = (
+FROM_HOST = (
     *("/etc/fonts", "/etc/alternatives", "/etc/ld.so.cache", "/etc/libreoffice"),
     *("/var/cache/fontconfig", "/var/lib/libreoffice", "/var/spool/libreoffice"),
 )
-_HIDDEN = ("/usr/local", "/usr/src", "/usr/share/applications")  # users keep their own things there
+HIDDEN = ("/usr/local", "/usr/src", "/usr/share/applications")  # users keep their own things there
 _IDENTITY = ("passwd", "group", "hosts", "machine-id")
+_INSIDE_HERE = Path(__file__).with_name("inside")
 _MAX_REPLY_BYTES = 2**25
 
 
@@ -72,29 +78,39 @@ class Limits:
     max_processes: int
 
 
-def _command(size: Size, limits: Limits) -> list[str]:
-    inside, options = Path(__file__).with_name("inside"), isolation()
-    for path in _FROM_HOST:
+def host_files(mounts: Sequence[Path], writable: Sequence[str]) -> list[str]:
+    """Return the options that add the host's fonts and `mounts`. A mount may lie inside a `writable` folder."""
+    options, hidden = list(writable), list(filter(os.path.isdir, HIDDEN))
+    for path in FROM_HOST:
         options += ["--ro-bind-try", path, path]
-    for path in filter(os.path.isdir, _HIDDEN):
-        options += ["--tmpfs", path, "--remount-ro", path]
+    for path in hidden:
+        options += ["--tmpfs", path]
+    for mount in sorted(set(mounts)):
+        options += ["--ro-bind", str(mount), str(mount)]
     for name in _IDENTITY:
-        options += ["--ro-bind", str(inside / "etc" / name), f"/etc/{name}"]
-    for path in HOME, "/tmp", "/dev/shm":
-        options += ["--size", str(limits.disk_mb << 20), "--tmpfs", path]
+        options += ["--ro-bind", str(_INSIDE_HERE / "etc" / name), f"/etc/{name}"]
+    for path in hidden:
+        options += ["--remount-ro", path]
+    return [*options, "--ro-bind", str(_INSIDE_HERE), INSIDE]
+
+
+def _command(size: Size, limits: Limits, mounts: Sequence[Path]) -> list[str]:
+    disk = str(limits.disk_mb << 20)
+    writable = [option for path in (HOME, "/tmp", "/dev/shm") for option in ("--size", disk, "--tmpfs", path)]
+    options = isolation() + host_files(mounts, writable)
     options += ["--size", str(4 * size[0] * size[1] + 2**21), "--tmpfs", "/run"]  # the framebuffer, and sockets
     options += ["--perms", "0700", "--dir", "/run/user", "--dir", "/run/crashed", "--dir", "/tmp/.X11-unix"]
     xfconf = "org.xfce.Xfconf.service"
     options += ["--ro-bind-try", f"/usr/share/dbus-1/services/{xfconf}", f"/run/services/{xfconf}"]
-    options += ["--ro-bind", str(inside), INSIDE, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/opt"]
+    options += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(Path(INSIDE).parent)]
     return [*options, PYTHON, "-sBm", "inside.server", *map(str, (*size, limits.memory_mb, limits.max_processes))]
 
 
 class Sandbox:
     """A running sandbox. A method that fails stops it and raises Fault. `close` must always be called."""
 
-    def __init__(self, size: Size, limits: Limits, timeout: float) -> None:
-        self._size, self._limits, self._timeout = size, limits, timeout
+    def __init__(self, size: Size, limits: Limits, timeout: float, mounts: Sequence[Path] = ()) -> None:
+        self._size, self._limits, self._timeout, self._mounts = size, limits, timeout, mounts
         self._channel, self._their_end = socket.socketpair()
         self._channel.setblocking(False)
         self._process: asyncio.subprocess.Process | None = None
@@ -110,7 +126,7 @@ class Sandbox:
         with self._their_end:
             self._process = await asyncio.create_subprocess_exec(
                 shutil.which("bwrap") or "bwrap",
-                *_command(self._size, self._limits),
+                *_command(self._size, self._limits, self._mounts),
                 stdin=self._their_end.fileno(),
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.PIPE,

@@ -1,17 +1,20 @@
 """The settings of `env=linux`."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 from annotated_types import Ge, Le
 
 from waa_rl.actions.types import Size
-from waa_rl.envs.linux.apps import APPS, apps_of
-from waa_rl.envs.linux.home import home_files
+from waa_rl.envs.apps import App, NoiseFacts, read_apps
+from waa_rl.envs.linux.home import home_files, mounts_in_home
 from waa_rl.envs.linux.known_noise import known_noise
+from waa_rl.envs.linux.launching import needed_apps, offered_apps
+from waa_rl.envs.linux.learning import learnt
 from waa_rl.envs.linux.sandbox import HOME, Limits
+from waa_rl.envs.state.files import State, with_folders
 from waa_rl.envs.templates import TemplateEnv
 from waa_rl.envs.templates.variant import Platform
 from waa_rl.settings import Auto, Count, NonNegative, Operational, Positive, PositiveInt
@@ -21,11 +24,10 @@ _USUAL_MEMORY_MB, _USUAL_PIXELS, _BYTES_PER_PIXEL = 768, 1280 * 800, 96
 
 @dataclass(frozen=True, kw_only=True)
 class LinuxSettings(TemplateEnv):
-    apps: ClassVar[tuple[str, ...]] = tuple(APPS)
     shipped: ClassVar[Path] = Path(__file__).with_name("templates")
-    home: ClassVar[str] = HOME
     has_labels: ClassVar[bool] = True
 
+    apps: Operational[str | None] = None
     stuck_after: Count = 4
     probe_seconds: Operational[Positive] = 0.5
     give_up_seconds: Operational[NonNegative] = 60.0
@@ -47,13 +49,27 @@ class LinuxSettings(TemplateEnv):
         memory_mb = self.memory_mb or _USUAL_MEMORY_MB + (_BYTES_PER_PIXEL * more_pixels >> 20)
         return Limits(self.disk_mb, memory_mb, self.max_processes)
 
+    @cached_property
+    def applications(self) -> dict[str, App]:
+        return {name: app for name, app in read_apps(self.apps).items() if app.command}
+
     def platform(self) -> Platform:
-        """The window's place differs between episodes, but it is noise."""
-        return Platform(self.apps, HOME, files=home_files((0, 0, *self.screen())), noise=known_noise())
+        return Platform(tuple(self.applications), HOME, for_apps=cache(self._platform_of))
+
+    def _platform_of(self, own: tuple[str, ...], endings: frozenset[str]) -> Platform:
+        apps = offered_apps(self.applications, own)
+        lessons = [learnt(app, endings, self.limits()) for app in apps if app.learns_noise]
+        made: State = {path: file for lesson in lessons for path, file in lesson.files.items()}
+        # The window's place differs between episodes, but it is noise.
+        files = with_folders(made | home_files((0, 0, *self.screen()), apps))
+        facts = [app.noise for app in self.applications.values()] + [lesson.noise for lesson in lessons]
+        noise = known_noise([*facts, NoiseFacts(mounts_in_home(apps))])
+        return Platform(tuple(self.applications), HOME, files=files, noise=noise)
 
     @cached_property
-    def needed_apps(self) -> list[str]:
+    def needed_apps(self) -> list[App]:
         """Those that the chosen tasks can start."""
         tasks, templates = self.local_tasks(), self.library.templates
         chosen = (templates[task.id] for task in tasks.train + tasks.held_out)
-        return sorted({app for template in chosen for app in apps_of(template.app, template.first_paths)})
+        needed = {app.name for one in chosen for app in needed_apps(self.applications, one.apps, one.first_paths)}
+        return [self.applications[name] for name in sorted(needed)]

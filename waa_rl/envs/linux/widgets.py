@@ -14,6 +14,12 @@ _CAPTIONS = ("label", "static", "frame", "dialog", "panel", "filler", "word")
 """These roles often repeat the name of the widget that a target means."""
 _SAME_ROLE = {"push button": "button"}  # AT-SPI renamed it in 2.54
 _MEMORY_USAGE = re.compile(r" - (High m|M)emory usage - .*")  # Chromium adds it to a tab's name, some time later
+_LABELS = ("label", "static")
+_LABELLED_ON_THE_RIGHT = ("check box", "radio button")
+_FIELDS = ("text", "entry", "password text", "spin button", "combo box", "slider", *_LABELLED_ON_THE_RIGHT)
+_MAX_GAP_BESIDE, _MAX_GAP_ABOVE, _MAX_FIELD_HEIGHT = 300, 16, 48  # pixels
+_MAX_HEIGHT_RATIO = 3
+_MAX_LISTING_LENGTH = 3000
 _MAX_ALIKE = 3
 _MIN_SIDE = 3  # pixels of width and of height
 
@@ -30,11 +36,25 @@ class Widget:
     box: Box
     text: str = ""
     parent: "Widget | None" = field(default=None, repr=False, compare=False)
+    states: frozenset[str] = frozenset()
+    """Which of checked, selected and enabled it is."""
 
     def point(self, at: tuple[float, float] = (0.5, 0.5)) -> Point:
         """Return the pixel at these fractions of the widget's width and height."""
         left, top, right, bottom = self.box
         return left + round(at[0] * (right - left - 1)), top + round(at[1] * (bottom - top - 1))
+
+    def is_level_with(self, other: "Widget") -> bool:
+        """Whether the two lie on one line of the screen."""
+        lower, higher = sorted((self.box, other.box), key=lambda box: box[3] - box[1])
+        is_alike = higher[3] - higher[1] <= _MAX_HEIGHT_RATIO * (lower[3] - lower[1])
+        return is_alike and higher[1] <= (lower[1] + lower[3]) // 2 < higher[3]
+
+    def described(self) -> str:
+        """One line, indented by its depth in the tree."""
+        states = [state for state in ("checked", "selected") if state in self.states]
+        facts = [repr(self.name) if self.name else "", f"text {brief(self.text)}" if self.text else "", *states]
+        return "  " * (len(lineage(self)) - 1) + " ".join(filter(None, [self.role, *facts, str(list(self.box))]))
 
 
 def from_records(records: Sequence[Mapping[str, Any]], without: Obstacle | None = "covered") -> list[Widget]:
@@ -44,7 +64,8 @@ def from_records(records: Sequence[Mapping[str, Any]], without: Obstacle | None 
         parent = None if record["parent"] is None else widgets[record["parent"]]
         role = _SAME_ROLE.get(record["role"], record["role"])
         name = _MEMORY_USAGE.sub("", record["name"]) if role == "page tab" else record["name"]
-        widgets.append(Widget(name.strip(), role, tuple(record["box"]), record["text"], parent))
+        name = name.strip() or (_label_beside(record, records) if role in _FIELDS else "")
+        widgets.append(Widget(name, role, tuple(record["box"]), record["text"], parent, frozenset(record["states"])))
     return [
         widget
         for widget, record in zip(widgets, records, strict=True)
@@ -53,8 +74,41 @@ def from_records(records: Sequence[Mapping[str, Any]], without: Obstacle | None 
     ]
 
 
+def _label_beside(field: Mapping[str, Any], records: Sequence[Mapping[str, Any]]) -> str:
+    """The name of the nearest label on the field's line, or else of one just above it."""
+
+    def window_of(record: Mapping[str, Any]) -> Mapping[str, Any]:
+        return record if record["parent"] is None else window_of(records[record["parent"]])
+
+    left, top, right, bottom = field["box"]
+    choices = []
+    for label in records:
+        its_left, its_top, its_right, its_bottom = label["box"]
+        if label["role"] not in _LABELS or not label["name"].strip() or its_right <= its_left:
+            continue
+        if top <= (its_top + its_bottom) // 2 < bottom <= top + _MAX_FIELD_HEIGHT:
+            gap = its_left - right if field["role"] in _LABELLED_ON_THE_RIGHT else left - its_right
+            rank, is_near = 0, -_MIN_SIDE <= gap <= _MAX_GAP_BESIDE
+        else:
+            gap = top - its_bottom
+            rank, is_near = 1, -_MIN_SIDE <= gap <= _MAX_GAP_ABOVE and abs(its_left - left) <= _MAX_GAP_ABOVE
+        if is_near and window_of(label) is window_of(field):
+            choices.append((rank, gap, label["name"].strip()))
+    return str(min(choices)[2]) if choices else ""
+
+
+def listing(widgets: Sequence[Widget]) -> str:
+    """List the widgets' names by role, so that a template's author can pick a target."""
+    names: dict[str, dict[str, None]] = {}
+    for widget in widgets:
+        if widget.name:
+            names.setdefault(widget.role, {})[widget.name[:60]] = None
+    return "; ".join(f"{role} [{', '.join(found)}]" for role, found in names.items())[:_MAX_LISTING_LENGTH]
+
+
 def parts_named(targets: Sequence[Target]) -> list[str]:
     """List the names of the cells and words that these targets could mean."""
+    targets = [*targets, *(target.beside for target in targets if target.beside)]
     names = (name for target in targets for name in (target.cell, target.name, target.text, target.line) if name)
     return sorted({name.casefold() for name in names})
 
@@ -69,19 +123,24 @@ def _matches(widget: Widget, target: Target) -> bool:
     pairs = (target.cell or target.name, widget.name), (role, widget.role), (target.text, widget.text)
     if target.line and _plain(target.line) not in map(_plain, widget.text.split("\n")):
         return False
+    if any((state in widget.states) != is_on for state, is_on in target.states):
+        return False
     return all(wanted is None or _plain(wanted) == _plain(found) for wanted, found in pairs)
 
 
-def _lineage(widget: Widget | None) -> list[Widget]:
-    return [*_lineage(widget.parent), widget] if widget else []
+def lineage(widget: Widget | None) -> list[Widget]:
+    return [*lineage(widget.parent), widget] if widget else []
 
 
 def _all(target: Target, widgets: Sequence[Widget]) -> list[Widget]:
     found = [widget for widget in widgets if _matches(widget, target)]
     if target.inside:
-        candidates = {id(each): each for widget in widgets for each in _lineage(widget)}  # also unseen containers
+        candidates = {id(each): each for widget in widgets for each in lineage(widget)}  # also unseen containers
         holders = {id(holder) for holder in _all(target.inside, list(candidates.values()))}
-        found = [widget for widget in found if any(id(each) in holders for each in _lineage(widget))]
+        found = [widget for widget in found if any(id(each) in holders for each in lineage(widget))]
+    if target.beside:
+        anchor = find(target.beside, widgets)
+        found = [widget for widget in found if anchor and widget is not anchor and widget.is_level_with(anchor)]
     if target.nth:
         index = target.nth - 1 if target.nth > 0 else target.nth
         return [found[index]] if abs(target.nth) <= len(found) else []

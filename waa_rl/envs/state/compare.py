@@ -68,7 +68,8 @@ def compare(before: State, after: State, noise: Noise, settings: Collection[str]
         if is_settings:
             changes += _settings_changes(path, old, new, noise.settings.get(path, SettingsFile()))
         elif new:
-            changes += file_changes(path, old, new)
+            unseen = noise.keys.get(path)
+            changes += (one for one in file_changes(path, old, new) if not (unseen and unseen.match(one.key)))
     return changes
 
 

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Optional
 
 from waa_rl.envs.state.bounded import MAX_FILE_BYTES, Parts, Unreadable, ZipReader, decoded
+from waa_rl.envs.state.databases import LOGS, as_committed, is_database, read_database
 from waa_rl.envs.state.documents import read_document
 from waa_rl.envs.state.workbooks import read_csv, read_workbook
 
@@ -40,6 +41,17 @@ class Stored(File):
 
     def __repr__(self) -> str:
         return f"Stored({hashlib.sha256(self.data).hexdigest()})"
+
+
+class Described(File):
+    """A file whose bytes are made when they are first needed, as most variants are drawn only to be validated.
+
+    Files with different content have different `repr`s, on which a variant's identity relies.
+    """
+
+    def size(self) -> int:
+        """Estimate the file's size in bytes without making it."""
+        return len(repr(self))
 
 
 class Refused(File):
@@ -78,6 +90,8 @@ def digest(data: bytes) -> Parts:
 def read_parts(path: str, data: bytes) -> Parts:
     """Read a file's keys. Raises one of `DAMAGED` if the file is not what its suffix says."""
     suffix = suffix_of(path)
+    if is_database(data):
+        return read_database(data)
     if suffix == ".xlsx":
         return read_workbook(data)
     if suffix == ".docx":
@@ -129,6 +143,20 @@ def read_state(root: str, skip: Callable[[str], bool] = lambda path: False) -> S
                 folders.append(folder / name)
             elif isinstance(entry, Stored):
                 bytes_left -= len(entry.data)
+    return _without_logs(state)
+
+
+def _without_logs(state: State) -> State:
+    """Fold each database's log into it."""
+    for path in {name[: -len(ending)] for name in state for ending in LOGS if name.endswith(ending)}:
+        file = state.get(path)
+        if isinstance(file, Stored) and (is_database(file.data) or not file.data):
+            logs = {ending: state.pop(path + ending) for ending in LOGS if path + ending in state}
+            try:
+                data = as_committed({"": file.data} | {ending: log.data for ending, log in logs.items() if log})
+                state[path] = Stored(data, file.permissions)
+            except Unreadable as error:
+                state[path] = Refused(str(error))
     return state
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import translate
 
 from waa_rl.envs.state.bounded import Parts
+from waa_rl.envs.state.databases import LOGS
 from waa_rl.envs.state.files import parents_of
 
 
@@ -45,6 +46,8 @@ class Noise:
     paths: Patterns = field(default_factory=Patterns)
     settings: Mapping[str, SettingsFile] = field(default_factory=dict)
     """The known settings files, by path. They count even if they match `paths`."""
+    keys: Mapping[str, Patterns] = field(default_factory=dict)
+    """By path, the keys that are noise in a file of another kind."""
 
     def hides(self, path: str) -> bool:
         return path not in self.settings and (self.paths.match(path) or bool(_LITTER.fullmatch(path)))
@@ -52,4 +55,5 @@ class Noise:
     def skipper(self, needed: Collection[str]) -> Callable[[str], bool]:
         """Return a `skip` for `read_state` that skips noise, but keeps settings, `needed` paths and their folders."""
         kept = {entry for path in (*needed, *self.settings) for entry in (*parents_of(path), path)}
+        kept |= {path + ending for path in needed for ending in LOGS}
         return lambda path: path not in kept and self.hides(path) and path.rpartition("/")[0] not in needed

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from waa_rl.envs.state.bounded import MAX_ELEMENTS, Parts, Unreadable, decoded, parse_xml
+from waa_rl.envs.state.bounded import DAMAGED, MAX_ELEMENTS, Parts, Unreadable, decoded, parse_xml
 
 OOR = "{http://openoffice.org/2001/registry}"
 
@@ -36,6 +36,21 @@ def read_settings(data: bytes) -> Parts:
     else:
         pairs = _ini(text)
     return dict(islice(pairs, MAX_ELEMENTS))
+
+
+def are_settings(path: str, data: bytes) -> bool:
+    """Whether this is a hidden file all of which `read_settings` can read."""
+    if not path.startswith((".", "AppData/")):
+        return False
+    try:
+        text = decoded(data, "strict").strip()
+        if text.startswith("<"):
+            return parse_xml(data).tag in ("channel", f"{OOR}items")
+        lines = (line.strip() for line in text.split("\n"))
+        is_ini = all("=" in line or line[:1] in ("", "[", "#", ";") for line in lines)
+        return (is_ini or text.startswith("{")) and bool(read_settings(data))
+    except DAMAGED:
+        return False
 
 
 def _joined(prefix: str, name: str) -> str:

@@ -7,6 +7,7 @@ from waa_rl.envs.state.bounded import MAX_FILE_BYTES
 from waa_rl.envs.state.files import State
 from waa_rl.envs.templates.documents import read_files, size_of
 from waa_rl.envs.templates.expectations import read_allow, read_check
+from waa_rl.envs.templates.hooks import read_hook
 from waa_rl.envs.templates.params import Params
 from waa_rl.envs.templates.source import Node, count_names
 from waa_rl.envs.templates.steps import finished, read_shown, read_steps
@@ -23,8 +24,8 @@ def _items(fields: dict[str, Node], key: str) -> list[Node]:
 class Builder:
     """Builds variants. Values that make no valid task raise a UserError with the file and line."""
 
-    def __init__(self, fields: dict[str, Node], app: str, params: Params, platform: Platform) -> None:
-        self._fields, self._app, self._params, self._platform = fields, app, params, platform
+    def __init__(self, fields: dict[str, Node], apps: tuple[str, ...], params: Params, platform: Platform) -> None:
+        self._fields, self._apps, self._params, self._platform = fields, apps, params, platform
         texts = {key: node.texts() for key, node in fields.items()}
         self.uses = {key: count_names(written) for key, written in texts.items() if key != "params"}
         """How often each field uses each parameter."""
@@ -58,7 +59,7 @@ class Builder:
         infeasible = bool(check and check.is_text and check.choice("check", ["infeasible"]))
         variant = Variant(
             platform=self._platform,
-            app=self._app,
+            apps=self._apps,
             instruction=phrasing.given(values).text().strip(),
             request=(
                 fields["instruction"].items()[0].written,
@@ -75,9 +76,12 @@ class Builder:
             infeasible=infeasible,
             expert=finished(read_steps(fields["expert"], reasons=True)) if "expert" in fields else (),
             solution=self._solution(fields.get("solution")),
+            setup=read_hook(fields["setup"]) if "setup" in fields else None,
+            verify=read_hook(fields["verify"]) if "verify" in fields else None,
         )
         for item, path in zip(_items(fields, "open"), variant.open, strict=True):
-            if path != "." and not any(f"{other}/".startswith(f"{path}/") for other in files):
+            is_there = any(f"{other}/".startswith(f"{path}/") for other in (*files, *self._platform.given_paths))
+            if not (is_there or path == "." or variant.setup):
                 raise item.error(f"`files` sets up no {brief(path)} to open.{suggest(path, files)}")
         return variant
 

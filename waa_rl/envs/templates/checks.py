@@ -12,10 +12,12 @@ from typing import Any
 from waa_rl.envs.state import documents, workbooks
 from waa_rl.envs.state.bounded import DAMAGED, Parts, decoded
 from waa_rl.envs.state.compare import file_changes, from_first_difference, shown
+from waa_rl.envs.state.databases import is_database
 from waa_rl.envs.state.files import ENCODING, LINE_ENDS, TEXT, File, Refused, State, suffix_of, text_form
 from waa_rl.envs.state.noise import Noise, SettingsFile
 from waa_rl.envs.state.settings import plain_setting, read_settings
 from waa_rl.envs.state.values import same_value, tidy
+from waa_rl.envs.templates import queries
 
 Expectation = dict[str, Any]
 """What must hold of one path, as plain data. `expectations.read_check` makes it."""
@@ -87,7 +89,11 @@ def _content(path: str, file: File, wanted: Expectation, before: State, noise: N
             is_white_space = change.key == TEXT and tidy(change.before or "") == tidy(change.after or "")
             if change.key not in FORM.values() and not is_white_space:
                 yield f"it is not the same as {change}"
+    if "queries" in wanted:
+        yield from queries.mismatches(file.data, wanted["queries"])
     if wanted.keys() & {"text", "exact_text", "contains", "lacks"}:
+        if suffix_of(path) not in (".docx", ".xlsx", ".zip") and is_database(file.data):
+            yield "it is a database, which only `query` can check"
         yield from _text(text_of(path, file), wanted)
     for name, key in FORM.items():
         if name in wanted and text_form(file.data)[key] != wanted[name]:

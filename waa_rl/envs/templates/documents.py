@@ -12,12 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from waa_rl.envs.state import documents, workbooks
+from waa_rl.envs.state import databases, documents, workbooks
 from waa_rl.envs.state.bounded import MAX_FILE_BYTES, Parts
-from waa_rl.envs.state.files import File, State, Stored, parents_of, suffix_of
+from waa_rl.envs.state.files import Described, File, State, Stored, parents_of, suffix_of
 from waa_rl.envs.state.values import NUMBER
 from waa_rl.envs.templates.checks import EMPHASES
 from waa_rl.envs.templates.source import Node
+from waa_rl.envs.templates.sql import read_database
 from waa_rl.errors import UserError, brief
 
 ALIGNMENTS = ("left", "center", "right", "justify")
@@ -32,17 +33,6 @@ _ESCAPES: dict[str, Callable[[str], str]] = {
 
 Cells = dict[str, dict[str, Any]]
 """Maps each address to the cell's `value`, its `formula` without the equals sign, and its emphases."""
-
-
-class Described(File):
-    """A file whose bytes are made when they are first needed, as most variants are drawn only to be validated.
-
-    Files with different content have different `repr`s, on which a variant's identity relies.
-    """
-
-    def size(self) -> int:
-        """Estimate the file's size in bytes without making it."""
-        return len(repr(self))
 
 
 def size_of(files: State) -> int:
@@ -206,6 +196,10 @@ def _file(path: str, node: Node, windows: bool) -> File:
     keys = [] if node.is_text or node.is_list else [key.written.casefold() for key, _ in node.pairs()]
     if "copy" in keys:
         return _copy(node.fields(["copy"])["copy"])
+    if "sql" in keys:
+        return read_database(node.fields(["sql"])["sql"])
+    if suffix in databases.SUFFIXES and node.value:
+        raise node.error("a database is made by {sql: ...}, or brought in by {copy: a file of yours}.")
     if suffix == ".zip":
         return Archive(read_files(node, windows=windows))
     if suffix == ".xlsx":

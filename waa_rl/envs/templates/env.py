@@ -1,5 +1,6 @@
 """Base classes for an env whose tasks are all templates, and for its desktops."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from waa_rl.envs.base import Desktop, Env, TaskSet
 from waa_rl.envs.templates.library import SHIPPED, Library
 from waa_rl.envs.templates.variant import Platform, Result, Variant
 from waa_rl.episode import Task
-from waa_rl.settings import Operational
+from waa_rl.settings import Operational, Sources
 
 
 class TemplateDesktop(Desktop):
@@ -19,20 +20,17 @@ class TemplateDesktop(Desktop):
 
 @dataclass(frozen=True, kw_only=True)
 class TemplateEnv(Env):
-    apps: ClassVar[tuple[str, ...]]
     shipped: ClassVar[Path]
-    home: ClassVar[str]
-    """The episode's folder, as its applications see it."""
 
-    templates: Operational[str] = SHIPPED
+    templates: Operational[Sources] = SHIPPED
 
     @cached_property
     def library(self) -> Library:
         """The templates. They are read once, so that editing a file does not change a run that has begun."""
         return Library(self.templates, self.shipped, self.platform())
 
-    def platform(self) -> Platform:
-        return Platform(tuple(self.apps), self.home)
+    @abstractmethod
+    def platform(self) -> Platform: ...
 
     def local_tasks(self) -> TaskSet:
         return self._chosen

@@ -3,11 +3,12 @@
 import glob
 import re
 
-from waa_rl.envs.state import documents
+from waa_rl.envs.state import databases, documents
 from waa_rl.envs.state.files import State, suffix_of
 from waa_rl.envs.templates.checks import EMPHASES, Expectation
 from waa_rl.envs.templates.documents import names_folder, read_cell, read_cells, read_paragraph
 from waa_rl.envs.templates.source import Node
+from waa_rl.envs.templates.sql import Database, read_query
 from waa_rl.errors import brief
 
 _KEYS = {
@@ -71,7 +72,11 @@ def _expectation(key: Node, path: str, node: Node, files: State, windows: bool) 
         if word == "unchanged":
             return {"folder": False} | set_up(path, key)
         return {"absent": True} if word == "absent" else {"folder": names_folder(key)}
-    fields = node.fields(_KEYS)
+    if node.is_list or any(name.written.casefold() == "query" for name, _ in node.pairs()):
+        if not node.value or any(item.is_text for item in node.items()):
+            raise node.error("say what must hold, as {text: [first line, second line]}.")
+        return {"folder": False, "queries": [read_query(item) for item in node.items()]}
+    fields = node.fields([*_KEYS, "query"])
     if not fields:
         raise node.error("say what must hold, or write `exists`.")
     suffix = suffix_of(path)
@@ -79,6 +84,8 @@ def _expectation(key: Node, path: str, node: Node, files: State, windows: bool) 
     for name, value in fields.items():
         if wanted["folder"] and name != "holds":
             raise value.error(f"a folder has no `{name}`. Use `holds`, or name a file in it.")
+        if name != "same_as" and (suffix in databases.SUFFIXES or isinstance(files.get(path), Database)):
+            raise value.error(f"`{name}` cannot check a database. Use {{query: SELECT ..., rows: [...]}}.")
         if _KEYS[name] and suffix not in _KEYS[name]:
             raise value.error(f"`{name}` reads only {' and '.join(_KEYS[name])} files.")
         if name in ("text", "contains", "lacks") and suffix in (".ods", ".odt", ".xls", ".doc"):

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ from waa_rl.errors import UserError, named
 from waa_rl.files import visible_files
 from waa_rl.imports import lasting_objects
 from waa_rl.limits import MAX_TEMPLATES
+from waa_rl.settings import Sources
 
 log = logging.getLogger(__name__)
 
@@ -79,22 +79,32 @@ def _read(paths: Sequence[Path], platform: Platform) -> dict[str, Template]:
     return templates
 
 
+def _find(setting: str, shipped: Path) -> tuple[list[Path], list[str]]:
+    """The templates that one entry of `env.templates` names, and warnings about the files beside them."""
+    source = shipped if setting == SHIPPED else Path(setting).expanduser()
+    if not source.exists():
+        raise UserError(f"env.templates={setting} does not exist. Name a template or a folder of them.")
+    found = list(visible_files(source)) if source.is_dir() else []
+    paths = [path for path in found if path.suffix.lower() in _SUFFIXES] if source.is_dir() else [source]
+    warnings = [
+        f"{path} is not read, as a template's name ends in .yaml or .yml."
+        for path in found
+        if path.suffix.lower() not in _SUFFIXES and {suffix.lower() for suffix in path.suffixes} & set(_SUFFIXES)
+    ]
+    if not 0 < len(paths) <= MAX_TEMPLATES:
+        problem = f"env.templates={setting} holds {len(paths)} templates (*.yaml), and needs 1 to {MAX_TEMPLATES}."
+        raise UserError("\n".join([problem, *warnings]))
+    return paths, warnings
+
+
 class Library:
-    def __init__(self, setting: str, shipped: Path, platform: Platform) -> None:
+    def __init__(self, setting: Sources, shipped: Path, platform: Platform) -> None:
         self._platform = platform
-        source = shipped if setting == SHIPPED else Path(setting).expanduser()
-        if not source.exists():
-            raise UserError(f"env.templates={setting} does not exist. Name a template or a folder of them.")
-        found = list(visible_files(source)) if source.is_dir() else []
-        paths = [path for path in found if path.suffix.lower() in _SUFFIXES] if source.is_dir() else [source]
-        self.warnings = [
-            f"{path} is not read, as a template's name ends in .yaml or .yml."
-            for path in found
-            if path.suffix.lower() not in _SUFFIXES and {suffix.lower() for suffix in path.suffixes} & set(_SUFFIXES)
-        ]
-        if not 0 < len(paths) <= MAX_TEMPLATES:
-            problem = f"env.templates={setting} holds {len(paths)} templates (*.yaml), and needs 1 to {MAX_TEMPLATES}."
-            raise UserError("\n".join([problem, *self.warnings]))
+        found = {source: _find(source, shipped) for source in ([setting] if isinstance(setting, str) else setting)}
+        self._paths = {source: paths for source, (paths, _) in found.items()}
+        self.warnings = [warning for _, warnings in found.values() for warning in warnings]
+        # A file may be named twice, as by itself and by its folder.
+        paths = list({path.absolute(): path for paths in self._paths.values() for path in paths}.values())
         with lasting_objects():
             self.templates = _read(paths, platform)
 
@@ -102,10 +112,9 @@ class Library:
         """The first training variant of each template."""
         return [template.task(FIRST_TRAINING_SEED) for template in self.templates.values()]
 
-    @cached_property
-    def files(self) -> set[Path]:
-        """The template files and every file that they may copy."""
-        return {path for template in self.templates.values() for path in (template.path, *template.copied_files)}
+    def files_of(self, source: str) -> set[Path]:
+        """The template files that an entry of `env.templates` names, and every file that they may copy or run."""
+        return {one for path in self._paths[source] for one in (path, *self.templates[path.stem].copied_files)}
 
     def owns(self, task: Task) -> bool:
         return task.id in self.templates
@@ -183,7 +192,9 @@ class Library:
             issues.append(f"it has no {ways}, so nothing shows that it can pay")
         for trial in (trial for trial in trials if trial.by == "solution"):  # These need no desktop.
             solved = self.variant_of(trial.of(task))
-            failure = solved.failure(self._platform.files | solved.files)
+            if solved.setup or solved.verify:
+                continue
+            failure = solved.failure(solved.platform.files | solved.files)
             if trial.should_pay == bool(failure):
                 issues.append(f"its {trial} fails the check: {failure}" if failure else f"its {trial} passes the check")
         return {"template": str(self.templates[task.id].path), "expert": turns is not None, "issues": issues}

@@ -1,6 +1,7 @@
 """A template's YAML as a tree of nodes that know their lines and can substitute parameters."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,8 +9,9 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
-from waa_rl.errors import brief, suggest
-from waa_rl.limits import MAX_DEPTH, MAX_TEMPLATE_TEXT, MAX_VALUES
+from waa_rl.errors import UserError, brief, suggest
+from waa_rl.files import read_text
+from waa_rl.limits import MAX_DEPTH, MAX_TEMPLATE_BYTES, MAX_TEMPLATE_TEXT, MAX_VALUES
 from waa_rl.yaml_files import Rules, YamlNode, read_documents
 
 NAME = "[a-z][a-z0-9_]*"
@@ -23,6 +25,7 @@ _RULES = Rules(
 )
 _FLAGS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _QUOTE = "Put the text in single quotes"
+_SHELL_SIGNS = ("&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1")
 _ABSOLUTE = re.compile(r"/|~/|[A-Za-z]:/|%\w+%/")
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
 
@@ -145,6 +148,21 @@ class Node(YamlNode):
                 raise self.error(f"Windows allows no file named {brief(part)}.")
         return "/".join(parts) or "."
 
+    def command(self, *, windows: bool = False) -> tuple[str, ...]:
+        """A program and its arguments, from a list or a line. A parameter's value never splits an argument."""
+        if not self.is_text:
+            words = [item.written for item in self.items()]
+        else:
+            try:
+                words = shlex.split(self.written.replace("\\", "\\\\") if windows else self.written)
+            except ValueError:
+                raise self.error("a quote is not closed. Give the program and its arguments as a list.") from None
+            if signs := [word for word in words if word in _SHELL_SIGNS]:
+                raise self.error(f"no shell reads this line, so {signs[0]} would be an argument. Use sh -c '...'.")
+        if not words or not words[0].strip():
+            raise self.error("the value is missing.")
+        return tuple(Node(word, self.file, self.line, self.params).text() for word in words)
+
     def items(self) -> list["Node"]:
         """The list's items. A single value counts as a list of one."""
         return [item.given(self.params) for item in self.value] if isinstance(self.value, list) else [self]
@@ -173,10 +191,17 @@ class Node(YamlNode):
         return found
 
 
-def parse(text: str, file: Path) -> Node:
-    roots = [root for root in read_documents(text, file, _RULES, Node) if root.value]
+def read_file(file: Path, newest_format: int, if_empty: str) -> Node:
+    """Read a template, or an application's file."""
+    if file.is_file() and file.stat().st_size > MAX_TEMPLATE_BYTES:
+        raise UserError(f"{file} has over {MAX_TEMPLATE_BYTES:,} bytes. Bring large content in with `copy`.")
+    roots = [root for root in read_documents(read_text(file).rstrip("\x1a"), file, _RULES, Node) if root.value]
     if not roots:
-        raise Node("", file, 1).error("the file is empty. docs/guide/3-write-tasks.md has a template to start from.")
+        raise Node("", file, 1).error(f"the file is empty. {if_empty}")
     if len(roots) > 1:
         raise roots[1].error("a second template begins here. Give it a file of its own.")
+    # This comes first, because a later format will have unknown keys.
+    for key, value in roots[0].pairs():
+        if key.written.casefold() == "format" and value.whole(1, 10**6) > newest_format:
+            raise value.error(f"this release reads such files up to format {newest_format}. Upgrade waa_rl.")
     return roots[0]

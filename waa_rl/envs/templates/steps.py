@@ -11,6 +11,10 @@ from waa_rl.envs.templates.source import Node
 from waa_rl.errors import brief
 from waa_rl.limits import MAX_NOTCHES, MAX_STEPS, MAX_WAIT
 
+STATES = ("checked", "selected", "enabled")
+TOP_WINDOW = "top window"
+"""The role of the window in front, as the window manager sees it. It needs no accessibility tree."""
+
 _TARGETED = ("click", "double_click", "triple_click", "right_click", "middle_click", "move", "mouse_down", "mouse_up")
 _CHORDS = ("key", "key_down", "key_up")
 _KINDS = (*_TARGETED, "drag", "scroll", "type", *_CHORDS, "wait", "done", "fail")
@@ -37,11 +41,16 @@ class Target:
     """One whole line of its text."""
     neighbour: bool = False
     """Whether to aim at the next widget of the same kind beside the match. Only the audit asks for that."""
+    beside: "Target | None" = None
+    """Another widget that lies on the same line of the screen, such as the name in a table's row."""
+    states: tuple[tuple[str, bool], ...] = ()
+    """Those of `STATES` that it must have, or lack."""
 
     def __str__(self) -> str:
         parts = {"name": self.name, "role": self.role, "text": self.text, "line": self.line}
         parts |= {"cell": self.cell, "nth": str(self.nth) if self.nth else None}
-        own = [f"{key}: {value}" for key, value in (parts | {"in": self.inside}).items() if value is not None]
+        others = {"in": self.inside, "beside": self.beside} | {name: str(on).lower() for name, on in self.states}
+        own = [f"{key}: {value}" for key, value in (parts | others).items() if value is not None]
         return "{" + ", ".join(own) + "}"
 
 
@@ -61,21 +70,32 @@ class Step:
 def read_target(node: Node) -> Target:
     if node.is_text:
         return Target(node.filled())
-    fields = node.fields(["name", "role", "text", "line", "cell", "in", "nth", "at"])
+    fields = node.fields(["name", "role", "text", "line", "cell", "in", "beside", "nth", "at", "point", *STATES])
+    if "point" in fields:
+        node.fields(["point"])
+        return Target(
+            role=TOP_WINDOW, at=_fractions(fields["point"], "`point` is two fractions of the window in front")
+        )
     if not fields.keys() & {"name", "role", "text", "line", "cell"}:
-        raise node.error("a target needs a name, role, text, line or cell.")
+        raise node.error("a target needs a name, role, text, line, cell or point.")
     name, role, text, cell = (fields[key].text() if key in fields else None for key in ("name", "role", "text", "cell"))
     if cell is not None and not re.fullmatch("[A-Za-z]{1,3}[1-9][0-9]*", cell):
         raise fields["cell"].error(f"{brief(cell)} is no cell. Write one address, as B5.")
     nth = fields["nth"].whole(-1000, 1000) if "nth" in fields else None
     if nth == 0:
         raise fields["nth"].error("`nth` counts from 1, or from -1 for the last.")
-    at = [part.number(0, 1) for part in fields["at"].items()] if "at" in fields else [0.5, 0.5]
-    if len(at) != 2:
-        raise fields["at"].error("`at` is two fractions of the widget's box, as [0.9, 0.5].")
-    inside = read_target(fields["in"]) if "in" in fields else None
+    at = _fractions(fields["at"], "`at` is two fractions of the widget's box") if "at" in fields else (0.5, 0.5)
+    inside, beside = (read_target(fields[key]) if key in fields else None for key in ("in", "beside"))
     line = fields["line"].filled() if "line" in fields else None
-    return Target(name, role, text, cell and cell.upper(), inside, nth, (at[0], at[1]), line)
+    states = tuple((state, fields[state].flag()) for state in STATES if state in fields)
+    return Target(name, role, text, cell and cell.upper(), inside, nth, at, line, beside=beside, states=states)
+
+
+def _fractions(node: Node, meaning: str) -> tuple[float, float]:
+    found = [part.number(0, 1) for part in node.items()]
+    if len(found) != 2:
+        raise node.error(f"{meaning}, as [0.9, 0.5].")
+    return found[0], found[1]
 
 
 def read_shown(node: Node) -> tuple[Target, ...]:

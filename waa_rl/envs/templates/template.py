@@ -4,31 +4,30 @@ import glob
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from waa_rl.envs.state.files import Stored
+from waa_rl.envs.state.files import Stored, suffix_of
 from waa_rl.envs.templates.builder import Builder
 from waa_rl.envs.templates.documents import Copied, size_of
 from waa_rl.envs.templates.novelty import Novelty
 from waa_rl.envs.templates.params import Params, hashed
 from waa_rl.envs.templates.siblings import names_a_window, rivals_of, sibling_values
-from waa_rl.envs.templates.source import PLACEHOLDER, Node, parse
+from waa_rl.envs.templates.source import PLACEHOLDER, Node, read_file
 from waa_rl.envs.templates.steps import Target, read_shown, turns_needed
 from waa_rl.envs.templates.variant import Platform, Variant
 from waa_rl.episode import Task
-from waa_rl.errors import UserError
-from waa_rl.files import read_text
-from waa_rl.limits import MAX_TEMPLATE_BYTES
+from waa_rl.errors import UserError, brief, suggest
 
 FORMAT = 1
 FIRST_TRAINING_SEED = 1_000_000
 """Variants with lower seeds are held out."""
 
 _KEYS = (
-    *("format", "app", "instruction", "params", "files", "open"),
-    *("check", "allow", "shows", "answer", "expert", "solution", "near_misses"),
+    *("format", "app", "instruction", "params", "files", "setup", "open"),
+    *("check", "verify", "allow", "shows", "answer", "expert", "solution", "near_misses"),
 )
 _TASK_KEYS = ("app", "instruction", "params", "files", "open", "check", "shows", "answer")
 _MAX_TRIED = 200  # listed values that are validated when a template is read
@@ -39,30 +38,30 @@ class Template:
     """One template file. Reading it raises a UserError for any mistake that can be seen without a desktop."""
 
     def __init__(self, path: Path, platform: Platform) -> None:
-        if path.is_file() and path.stat().st_size > MAX_TEMPLATE_BYTES:
-            raise UserError(f"{path} has over {MAX_TEMPLATE_BYTES:,} bytes. Bring large content in with `copy`.")
-        self.id, self.path, self._platform = path.stem, path, platform
-        root = self._root = parse(read_text(path).rstrip("\x1a"), path)
-        for key, value in root.pairs():  # This comes first, because a later format will have unknown keys.
-            if key.written.casefold() == "format" and value.whole(1, 10**6) > FORMAT:
-                raise value.error(f"this release reads templates up to format {FORMAT}. Upgrade waa_rl.")
+        self.id, self.path = path.stem, path
+        root = self._root = read_file(path, FORMAT, "docs/guide/3-write-tasks.md has a template to start from.")
         fields = root.fields(_KEYS, ("app", "instruction"))
         self._fields = {name: node for name, node in fields.items() if node.value or name in ("app", "instruction")}
-        if not self._fields.keys() & {"check", "shows", "answer"}:
+        if not self._fields.keys() & {"check", "verify", "shows", "answer"}:
             raise root.error("`check` is missing, so nothing could score the task.")
         if platform.windows and "shows" in self._fields:
             raise fields["shows"].error("only env=linux can read the screen's widgets. Check a file.")
-        if platform.windows and "open" not in self._fields:
-            raise root.error("`open` is missing. Windows starts the application that belongs to what is opened.")
+        for key in ("setup", "verify"):
+            if platform.windows and key in self._fields:
+                raise fields[key].error(f"`{key}` needs the sandbox of env=linux. On Windows, use `files` and `check`.")
         if len({item.line for item in fields["instruction"].items()}) < len(fields["instruction"].items()):
             raise fields["instruction"].error("a comma would split this. Give each phrasing a line, after a dash.")
-        self.app = fields["app"].choice("application of this env", platform.apps)
+        self.apps = _read_apps(fields["app"], platform)
+        opened = self._fields["open"].items() if "open" in self._fields else []
+        if platform.windows and not opened and self.apps[0] in platform.needs_open:
+            raise root.error("`open` is missing. Windows starts the application that belongs to what is opened.")
+        self._platform = platform = platform.narrowed(self.apps, {suffix_of(item.written) for item in opened})
         self._params = Params(fields.get("params"))
         self._misses = self._fields["near_misses"].items() if "near_misses" in self._fields else []
         self._phrasings = fields["instruction"].items()
         if not self._phrasings:
             raise fields["instruction"].error("the value is missing.")
-        self._builder = Builder(self._fields, self.app, self._params, platform)
+        self._builder = Builder(self._fields, self.apps, self._params, platform)
         self._novelty = Novelty(self._params, platform.home)
         self._read_first_variants()
 
@@ -80,6 +79,7 @@ class Template:
         self.has_held_out_variants = self._novelty.is_new(held_out.params, self._shown_names(0))
         self.fingerprint = self._fingerprint(held_out)
         self.expert_turns = turns_needed(held_out.expert) if held_out.expert else None
+        self._hook_files = {file for hook in (held_out.setup, held_out.verify) if hook for file in hook.files}
         self.first_paths = tuple(training.files)
         self.first_size = size_of(training.files)
         self.first_text_size = self._builder.text_size(held_out.params)
@@ -91,6 +91,10 @@ class Template:
         task = [_bare(self._fields[key]) if key in self._fields else None for key in _TASK_KEYS]
         if "allow" in self._fields:
             task.append(_bare(self._fields["allow"]))
+        for key, hook in (("setup", first.setup), ("verify", first.verify)):
+            if hook:
+                task.append((key, _bare(self._fields[key])))
+                plain += [file.read_bytes() for file in hook.files]
         return hashlib.sha256(repr((task, plain)).encode()).hexdigest()[:16]
 
     @property
@@ -100,9 +104,10 @@ class Template:
 
     @property
     def copied_files(self) -> set[Path]:
-        """The files beside the template that any variant may copy."""
+        """The files beside the template that any variant may copy or run."""
         patterns = {glob.escape(node.written.replace("\\", "/")) for node in _copies(self._root)}
-        return {path for pattern in patterns for path in self.path.parent.glob(PLACEHOLDER.sub("*", pattern))}
+        copied = {path for pattern in patterns for path in self.path.parent.glob(PLACEHOLDER.sub("*", pattern))}
+        return copied | self._hook_files
 
     def node(self, key: str) -> Node:
         return self._fields.get(key, self._fields["app"])
@@ -112,7 +117,7 @@ class Template:
 
     def _task(self, variant: Variant, seed: int) -> Task:
         spec = {"waa_rl_template": self.fingerprint, "waa_rl_variant": variant.identity}
-        return Task(self.id, variant.instruction, self.app, seed, variant.infeasible, spec)
+        return Task(self.id, variant.instruction, self.apps[0], seed, variant.infeasible, spec)
 
     def variant(self, seed: int, *, near_miss: int | None = None, home: str | None = None) -> Variant:
         """Return a variant. With `near_miss`, its expert and solution are those of that entry of `near_misses`."""
@@ -194,7 +199,19 @@ class Template:
 
     def _names_with(self, phrasing: Node) -> tuple[str, ...]:
         """The parameters that appear in this phrasing, the files and the paths to open."""
-        return *phrasing.names(), *self._builder.uses.get("files", ()), *self._builder.uses.get("open", ())
+        return *phrasing.names(), *(name for key in ("files", "open") for name in self._builder.uses.get(key, ()))
+
+
+def _read_apps(node: Node, platform: Platform) -> tuple[str, ...]:
+    names = []
+    for item in node.items() or [replace(node, value="")]:
+        name = item.text().strip().casefold()
+        if name not in platform.apps:
+            own = f"put {name or 'NAME'}.yaml in a folder, and name that in env.apps"
+            known = f"{suggest(name, platform.apps)} Use one of: {', '.join(platform.apps)}."
+            raise item.error(f"{brief(name)} is no application of this env.{known} To add your own, {own}.")
+        names.append(name)
+    return tuple(dict.fromkeys(names))
 
 
 @lru_cache(64)

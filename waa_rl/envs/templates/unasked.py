@@ -17,6 +17,7 @@ from waa_rl.envs.state.compare import A_FOLDER, PERMISSIONS, Change, compare
 from waa_rl.envs.state.files import File, State, Stored, parents_of, read_parts, suffix_of
 from waa_rl.envs.state.noise import Noise, Patterns
 from waa_rl.envs.templates.checks import EMPHASES, FORM, OUTSIDE, Expectation, first_unmet, text_of
+from waa_rl.envs.templates.queries import asked_keys
 
 _MAX_NAMED = 3
 _DIGITS_OF_A_DATE = 5  # A date is stored as the days since 1900.
@@ -128,6 +129,9 @@ class _Asked:
             return lambda change: True
         if "settings" in wanted:
             return lambda change: change.key in wanted["settings"]
+        if "queries" in wanted and old is not None:
+            asked = asked_keys(old.data, new.data, wanted["queries"])
+            return lambda change: change.key in asked
         if old is None and not wanted.keys() & {"cells", "paragraphs"}:
             return lambda change: True
         may_edit = "text" in wanted or "exact_text" in wanted or _has_only_named_edits(path, old, new, wanted)

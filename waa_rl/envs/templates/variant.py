@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from waa_rl.envs.state.files import State, read_state, with_folders
 from waa_rl.envs.state.noise import Noise
 from waa_rl.envs.state.values import same_value
 from waa_rl.envs.templates.checks import first_unmet
+from waa_rl.envs.templates.hooks import Hook
 from waa_rl.envs.templates.steps import Step, Target
 from waa_rl.envs.templates.unasked import Check
 from waa_rl.episode import Fault
@@ -29,6 +31,18 @@ class Platform:
     files: State = field(default_factory=dict, repr=False)
     """What the episode's folder holds before a template adds its own files."""
     noise: Noise = field(default_factory=Noise, repr=False)
+    needs_open: tuple[str, ...] = ()
+    """The applications that cannot start unless a template opens something."""
+    for_apps: Callable[[tuple[str, ...], frozenset[str]], "Platform"] | None = field(default=None, repr=False)
+    """Makes the platform of a template, from its applications and the endings of the files that it opens."""
+
+    def narrowed(self, apps: tuple[str, ...], endings: Collection[str]) -> "Platform":
+        return self.for_apps(apps, frozenset(endings)) if self.for_apps else self
+
+    @cached_property
+    def given_paths(self) -> tuple[str, ...]:
+        """The paths in `files` that a user would see."""
+        return tuple(path for path, file in self.files.items() if file and not path.startswith("."))
 
 
 @dataclass(frozen=True)
@@ -47,7 +61,8 @@ class Solution:
 @dataclass(frozen=True)
 class Variant:
     platform: Platform = field(repr=False)
-    app: str
+    apps: tuple[str, ...]
+    """All are started, and the first is in front."""
     instruction: str
     request: tuple[str, ...]
     """Identifies the request: the first phrasing as written, and the values that this variant's phrasing names."""
@@ -65,6 +80,12 @@ class Variant:
     """The windows and tabs that the same task would open for the siblings of what it asks for."""
     originals: State | None = field(default=None, repr=False)
     """The files that the check compares with, if they are not `files`."""
+    setup: Hook | None = None
+    verify: Hook | None = None
+
+    @property
+    def app(self) -> str:
+        return self.apps[0]
 
     @cached_property
     def identity(self) -> str:
@@ -84,11 +105,16 @@ class Variant:
         """The same variant, with the solution applied from the start."""
         assert self.solution is not None
         files = self.solution.applied_to(self.files)
-        opened = tuple(path for path in self.open if path in (*files, "."))
+        opened = tuple(path for path in self.open if path in (*files, ".", *self.platform.given_paths) or self.setup)
         return replace(self, files=files, originals=self.files, open=opened, shows=(), rivals=(), answers=())
 
+    def after_setup(self, state: State) -> "Variant":
+        """The same variant, once its `setup` has turned its start into `state`. That state is then the whole start."""
+        prepared = replace(self, platform=replace(self.platform, files={}), files=state, originals=None)
+        return prepared if self.originals is None else prepared.solved()
+
     def is_done_at_start(self) -> bool:
-        asks_for_more = self.infeasible or self.shows or self.answers
+        asks_for_more = self.infeasible or self.shows or self.answers or self.setup or self.verify
         return not (asks_for_more or first_unmet(self.check.expected, self.start, self.start, self.platform.noise))
 
     def read(self, home: Path) -> State:
@@ -125,6 +151,8 @@ class Result:
     state: State
     screen: frozenset[tuple[str, str, str]] = frozenset()
     """The role, name and text of the widgets, if the template looks at them."""
+    variant: Variant | None = None
+    """The variant as it was played, which its `setup` may have changed."""
 
 
 def write_files(home: Path, files: State) -> None:

@@ -19,6 +19,7 @@ from waa_rl.envs.waa.in_guest import opening, source_of, task_files
 from waa_rl.envs.waa.in_guest.task_check import PASSED
 from waa_rl.episode import Task
 from waa_rl.limits import MAX_SET_UP_BYTES
+from waa_rl.settings import Sources
 
 MUST_SUCCEED = "waa_rl:must-succeed"
 """A command that ends with this argument tells our scorer that a non-zero exit code is a fault."""
@@ -27,7 +28,11 @@ _WINDOWS = Platform(("files", "editor", "spreadsheet", "writer"), r"%USERPROFILE
 _MAX_COMMAND = 32_000  # Windows takes 32,767 characters
 _PIECE_BYTES = 18_000
 _CHECKER = "checker.zip"
-_CHECKER_SOURCES = ("state/*.py", "templates/checks.py", "templates/unasked.py", "waa/in_guest/task_*.py")
+_CHECKER_SOURCES = (
+    "state/*.py",
+    *("templates/checks.py", "templates/queries.py", "templates/unasked.py"),
+    "waa/in_guest/task_*.py",
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class TemplateEpisode:
     """The guest's command that prints `CONFINED` if the episode has left nothing outside its folder."""
 
 
-def read_library(setting: str) -> Library:
+def read_library(setting: Sources) -> Library:
     library = Library(setting, Path(__file__).with_name("templates"), _WINDOWS)
     for template in library.templates.values():
         if template.first_size > MAX_SET_UP_BYTES:

@@ -8,7 +8,7 @@ from waa_rl import ssh
 from waa_rl.envs.addresses import AddressedEnv, Vm
 from waa_rl.envs.templates.library import Library
 from waa_rl.envs.waa.from_template import read_library
-from waa_rl.settings import Auto, Count, NonNegative, Operational, Positive
+from waa_rl.settings import Auto, Count, NonNegative, Operational, Positive, Sources
 
 _BLOCKING = ("LogonUI.exe", "Windows Default Lock Screen", "*Document Recovery*", "Sign in to *")
 
@@ -21,7 +21,7 @@ class WaaSettings(AddressedEnv):
     stuck_after: Count = 4
     vms: Operational[Auto[list[Vm]]] = field(default_factory=list)
     task_dir: Operational[str | None] = None
-    templates: Operational[str | None] = None
+    templates: Operational[Sources | None] = None
     include_infeasible: bool = False
     pause_seconds: Operational[NonNegative | None] = None
     quiet_seconds: Operational[NonNegative] = 0.5

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from waa_rl.config.schema import Config, PolicyConfig, Sources, listed
+from waa_rl.config.schema import Config, PolicyConfig, listed
 from waa_rl.data.demonstrations import Dataset
 from waa_rl.envs import TaskSet
 from waa_rl.errors import UserError
@@ -20,6 +20,7 @@ from waa_rl.rollout.meanwhile import Idle, Meanwhile
 from waa_rl.runs.collection import counts_in
 from waa_rl.runs.run_directory import read_config, read_optional, read_summary
 from waa_rl.runs.taught import taught_in_words
+from waa_rl.settings import Sources
 
 log = logging.getLogger(__name__)
 

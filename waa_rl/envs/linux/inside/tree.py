@@ -11,6 +11,8 @@ import gi
 from Xlib import X
 from Xlib.error import XError
 
+from .activity import settle
+
 gi.require_version("Atspi", "2.0")
 from gi.repository import Atspi, GLib  # noqa: E402
 
@@ -22,6 +24,14 @@ _TITLE_HEIGHT = 20
 _CLIPPING = {"scroll pane", "viewport", "document web", "table", "tree table", "layered pane"}
 _CELL = re.compile("[a-z]{1,3}[1-9][0-9]{0,5}")
 _MENUS = {"menu", "combo box"}
+_STATES = {
+    "checked": (Atspi.StateType.CHECKED, Atspi.StateType.PRESSED),
+    "selected": (Atspi.StateType.SELECTED,),
+    "enabled": (Atspi.StateType.ENABLED, Atspi.StateType.SENSITIVE),
+}
+
+_WAKING_SECONDS = 0.2
+_awake: set[Any] = set()
 
 Atspi.set_timeout(600_000, 600_000)  # The client enforces its own timeout.
 
@@ -99,6 +109,11 @@ class _Walk:
                 with suppress(GLib.Error):
                     self._visit(window, None, layer, self._windows[layer].box)
 
+    def top_window(self) -> None:
+        for layer in [layer for layer, window in enumerate(self._windows) if not window.popup][-1:]:
+            index = self._add("", "top window", "", self._windows[layer].box, None, layer)
+            self.found[index]["covered"] = False  # A point in it may be meant to hit an open menu.
+
     def _visit(self, node: Any, parent: int | None, layer: int, clip: Box, in_menu: bool = False) -> None:
         """Record a node and its descendants. `layer` is the index of the X window that its parent is drawn in."""
         states = node.get_state_set()
@@ -117,6 +132,7 @@ class _Walk:
         seen = _overlap(_overlap(box, clip), self._screen)
         text = Atspi.Text.get_text(node, 0, -1)[:_MAX_TEXT] if "Text" in interfaces else ""
         index = self._add(node.get_name() or _label(node), role, text, seen, parent, layer)
+        self.found[index]["states"] = [name for name, kinds in _STATES.items() if any(map(states.contains, kinds))]
         if text and role != "table cell" and (role == "paragraph" or states.contains(Atspi.StateType.MULTI_LINE)):
             self._words(node, text, index, layer)
         is_sheet = role == "table" and parent is not None and self.found[parent]["role"] == "document spreadsheet"
@@ -140,7 +156,7 @@ class _Walk:
         hidden = any(_holds_middle(window.box, face) for window in above if not window.popup)
         text = text.replace("\ufffc", "")  # This character stands for an embedded child.
         about = {"name": name, "role": role, "text": text, "box": box, "parent": parent}
-        self.found.append(about | {"covered": covered, "hidden": hidden})
+        self.found.append(about | {"covered": covered, "hidden": hidden, "states": []})
         return len(self.found) - 1
 
     def _words(self, node: Any, text: str, parent: int, layer: int) -> None:
@@ -181,13 +197,29 @@ def _label(node: Any) -> str:
     return ""
 
 
+def _wake(application: Any) -> None:
+    """Chromium and Electron build their tree only once they are asked what a screen reader would ask."""
+    if application in _awake or application.get_toolkit_name() != "Chromium":
+        return
+    _awake.add(application)
+    for window in _children(application):
+        window.get_attributes()
+        window.get_relation_set()
+    settle(lambda: b"", _WAKING_SECONDS, 10)
+
+
 def widgets(display: Any, parts: list[str] | None) -> list[dict[str, Any]]:
     """List the widgets in tree order. Boxes are clipped to their containers, and may be empty.
 
     Cells and words are many, so `parts` can name the only ones wanted, in lower case.
     """
-    walk, desktop = _Walk(display, parts), Atspi.get_desktop(0)
+    desktop = Atspi.get_desktop(0)
+    for application in _children(desktop):
+        with suppress(GLib.Error):
+            _wake(application)
+    walk = _Walk(display, parts)
     for application in _children(desktop):
         with suppress(GLib.Error):
             walk.application(application)
+    walk.top_window()
     return walk.found

@@ -7,11 +7,14 @@ paths:
   - .config/dconf
   - .config/openbox
   - .local/share/applications
+  - .local/share/mime
   - .local/share/pki
   - .local/share/recently-used.xbel*
   - .local/share/Trash  # To put a file in the trash is to delete it.
   - .local/state
 settings:
+  .config/QtProject.conf:
+    noise: [FileDialog]
   .config/glib-2.0/settings/keyfile:
     defaults: gsettings
     noise: [org/gtk/settings]  # The dialogs for files and colours keep their size, order and last choice there.
