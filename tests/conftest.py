@@ -52,16 +52,7 @@ def no_history(private_folders):
 def browser():
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("install chromium and chromium-driver")
-    from selenium import webdriver
+    from support import chromium
 
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    offline = (
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--disable-background-networking",
-        "--disable-component-update",
-    )
-    for argument in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1400,1400", *offline):
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+    with chromium() as driver:
         yield driver

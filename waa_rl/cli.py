@@ -117,7 +117,7 @@ def main() -> None:
         print(compose.help_text())
         return
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handlers below
-    sys.argv[1:] = map(compose.as_typed, sys.argv[1:])
+    sys.argv[1:] = compose.with_implied(list(map(compose.as_typed, sys.argv[1:])))
     sys.path.append(str(Path.cwd()))  # for the user's own classes
     try:
         with explaining_disk():

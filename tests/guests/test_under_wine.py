@@ -198,4 +198,4 @@ def test_a_scripted_teachers_episodes_are_collected_taught_and_evaluated(wine, t
     student = waa_rl.load_agent(tmp_path / "taught", gpu=False)
     for record in read_records(tmp_path / "judged/episodes"):
         screen = screen_path(tmp_path / "judged/episodes", record["turns"][0]["screen"])
-        assert list(student.act(screen, record["instruction"]).actions) == [Key(("ctrl", "end"))]
+        assert list(student.act(screen, record["task"]["instruction"]).actions) == [Key(("ctrl", "end"))]

@@ -7,6 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from waa_rl.authoring.trials import CLEAN, Finding, Player, TemplateTries, Try, described
 from waa_rl.concurrency import gather_or_cancel
 from waa_rl.config.schema import Config
@@ -98,3 +100,12 @@ def _conclude(entry: Entry, task: Task, results: list[Entry], *, can_prove: bool
         "desktop": results[0]["desktop"],
         "trials": results,
     }
+
+
+def write_page(folder: Path, templates: list[Entry]) -> Path | None:
+    if not templates:
+        return None
+    template = jinja2.Template(Path(__file__).with_name("tasks.html").read_text("utf-8"), autoescape=True)
+    page = folder / "tasks.html"
+    write_atomic(page, template.render(templates=templates), durable=False)
+    return page

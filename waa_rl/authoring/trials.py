@@ -13,6 +13,9 @@ from waa_rl.authoring.wrong_steps import wrong_steps
 from waa_rl.envs import Desktop
 from waa_rl.envs.base import checked_score
 from waa_rl.envs.pool import Pool
+from waa_rl.envs.state.bounded import SOME
+from waa_rl.envs.state.compare import Change
+from waa_rl.envs.state.files import State
 from waa_rl.envs.templates import Variant
 from waa_rl.envs.templates.env import TemplateDesktop
 from waa_rl.envs.templates.library import Library, Trial, with_expert, with_window_of
@@ -228,12 +231,18 @@ def _not_tried() -> Finding:
     return Finding(note="not tried, as the expert earned nothing")
 
 
+def _changes(variant: Variant, state: State) -> list[Change]:
+    """An allowed key may get another value in each episode, as the time of an edit does."""
+    changes, allows = variant.changes(state), variant.check.allows
+    return [one._replace(after=SOME) if one.key and one.after and allows(one.path, one.key) else one for one in changes]
+
+
 def _difference(variant: Variant, paid: Finding, right: Finding) -> str:
     """Describe how a paid attempt's result differs from the right one, or return an empty text."""
     if not (paid.result and right.result):  # This kind of desktop reports no result.
         return "" if paid.actions == right.actions else "it acts otherwise"
     variant = right.result.variant or variant
-    done, asked = (variant.changes(one.result.state) for one in (paid, right) if one.result)
+    done, asked = (_changes(variant, one.result.state) for one in (paid, right) if one.result)
     if more := [change for change in done if change not in asked]:
         return f"it also makes this change: {more[0]}"
     if less := [change for change in asked if change not in done]:

@@ -47,11 +47,21 @@ def help_text() -> str:
 def as_typed(argument: str) -> str:
     """An instruction is a sentence, in which Hydra would read commas, brackets and ${...} as its own syntax."""
     key, _, text = argument.partition("=")
-    if key != "act.instruction":
+    if key not in ("act.instruction", "capture.instruction"):
         return argument
     quoted = re.fullmatch(r"""'([^']*)'|"([^"]*)\"""", text)  # for Hydra, by a user who knows its ways
     sentence = quoted[quoted.lastindex or 0] if quoted else text
     return f"{key}={QuotedString(escaped(sentence), Quote.single).with_quotes()}"
+
+
+def with_implied(arguments: list[str]) -> list[str]:
+    """Capturing is done by a person in Linux applications, unless the command says otherwise."""
+    given = {argument.lstrip("+").partition("=")[0] for argument in arguments}
+    if "mode=capture" not in arguments or "experiments" in given:
+        return arguments
+    implied = [option for option in ("env=linux", "policy=person") if option.partition("=")[0] not in given]
+    place = arguments.index("mode=capture")
+    return [*arguments[:place], *implied, *arguments[place:]]
 
 
 def explain(error: Exception) -> str:

@@ -386,6 +386,14 @@ class ActConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CaptureConfig(Settings):
+    app: Sources | None = None
+    instruction: str = ""
+    files: str | None = None
+    open: Sources | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class VmsConfig(Settings):
     action: Literal["up", "status", "reset", "down"] = "status"
     count: PositiveInt = 1
@@ -422,6 +430,7 @@ class Config(Settings):
     launch: Operational[LaunchConfig]
     record: Operational[RecordConfig]
     report: Operational[ReportConfig]
+    capture: Operational[CaptureConfig]
     serve: Operational[ServeConfig]
     tasks: Operational[TasksConfig]
     validate: Operational[ValidateConfig]

@@ -2,15 +2,12 @@
 
 import asyncio
 from collections import Counter
-from pathlib import Path
 
-import jinja2
-
-from waa_rl.authoring.audit import Entry, audit
+from waa_rl.authoring.audit import Entry, audit, write_page
 from waa_rl.authoring.trials import CLEAN
 from waa_rl.console import say
 from waa_rl.errors import UserError, named
-from waa_rl.files import write_atomic, write_json
+from waa_rl.files import write_json
 from waa_rl.modes.shared.running import RunMode
 from waa_rl.preflight.mode import Job
 from waa_rl.runs.migrate import FORMAT
@@ -40,7 +37,7 @@ async def list_tasks(run: Run) -> None:
             await audit(config, [task for task, _ in catalogue if task.id in splits or not splits], entries, run.path)
     finally:  # an audit of every stock task takes an hour, so one that is cut short keeps what it found
         write_json(path, list(entries.values()))
-        page = _write_page(run.path, [entry for entry in entries.values() if "trials" in entry.get("audit", ())])
+        page = write_page(run.path, [entry for entry in entries.values() if "trials" in entry.get("audit", ())])
     for entry in entries.values():
         say(f"{entry['domain']}/{entry['id']}  {' '.join(entry['instruction'].split())[:100]}")
         for issue in entry["issues"]:
@@ -54,15 +51,6 @@ async def list_tasks(run: Run) -> None:
         say(f"Screens: {page}")
     if unclean := [name for name, entry in entries.items() if "audit" in entry and entry["audit"]["verdict"] != CLEAN]:
         raise UserError(f"The audit is not clean for {named(unclean)}. The lines above say why.")
-
-
-def _write_page(folder: Path, templates: list[Entry]) -> Path | None:
-    if not templates:
-        return None
-    template = jinja2.Template(Path(__file__).with_name("tasks.html").read_text("utf-8"), autoescape=True)
-    page = folder / "tasks.html"
-    write_atomic(page, template.render(templates=templates), durable=False)
-    return page
 
 
 MODE = Tasks()

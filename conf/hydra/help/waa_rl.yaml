@@ -20,6 +20,7 @@ template: |
     vms        start Windows VMs from WAA's prepared disk (vms.action=up), inspect, reset or remove them
     serve      offer the toy desktop on this machine as if it were a VM
     validate   test the VMs and the model, and estimate how many hours the run will take
+    capture    do a task once in capture.app, and get an audited template of it
     tasks      list the tasks and their known problems; tasks.audit=true tries each on a desktop
     collect    record demonstrations from a script, a stronger model or yourself
     sft        teach the model to imitate the demonstrations in sft.data

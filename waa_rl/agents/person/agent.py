@@ -15,6 +15,7 @@ from waa_rl.agents.person.scores import Score, Scores
 from waa_rl.agents.person.tries import Try
 from waa_rl.envs import Desktop
 from waa_rl.episode import Discarded, Episode, Fault, Turn
+from waa_rl.limits import MAX_INSTRUCTION
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Person(Agent):
         self._pause_until = 0.0
         self._glancing_since: float | None = None
         self._glance_fault = self._farewell = ""
+        self._next_task: str | None = None  # It is empty while the page asks for one.
 
     # Playing
 
@@ -135,6 +137,23 @@ class Person(Agent):
         if self.stopped:
             raise AgentStopped("You stopped it on the page.")
 
+    # Capturing
+
+    async def ask_for_task(self) -> str | None:
+        """Return the instruction that the person writes, or None if they stop."""
+        self._next_task = ""
+        self._link.note_change()
+        await self._link.until(lambda: bool(self._next_task) or self.stopped)
+        instruction, self._next_task = self._next_task, None
+        self._link.note_change()
+        return instruction or None
+
+    def add_result(self, score: Score) -> None:
+        """List the score, or show that it has changed."""
+        if not any(listed is score for listed in self.scores.all):
+            self.scores.all.append(score)
+        self._link.note_change()
+
     # The end of the run
 
     async def last_chance(self) -> None:
@@ -191,6 +210,8 @@ class Person(Agent):
     def _phase(self, busy_seconds: float | None) -> str:
         if self._farewell:
             return "over"
+        if self._next_task == "":
+            return "asking"
         if self._playing is None or not self._playing.is_live:
             return "starting"
         if self._playing.fate == "finished":
@@ -218,6 +239,10 @@ class Person(Agent):
                 raise InvalidAction("the run is over")
             case {"command": "stop"}:
                 self.stopped = self._closed_to_input = True
+            case {"command": "task", "instruction": str(instruction)} if self._next_task == "":
+                if not 0 < len(instruction.strip()) <= MAX_INSTRUCTION:
+                    raise InvalidAction(f"a task has 1 to {MAX_INSTRUCTION} characters")
+                self._next_task = instruction.strip()
             case {"command": "drop", "stored_as": int(stored_as)}:
                 self._drop(next((score for score in self.scores.all if score.stored_as == stored_as), None))
             case {"command": command} if command not in self._offers:

@@ -215,6 +215,13 @@ byId("chords").addEventListener("submit", (event) => {
   showProblem("");
   act({ chord: take("chord") });
 });
+byId("tasks").addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (!byId("task").value.trim()) return;
+  send({ command: "task", instruction: byId("task").value });
+  byId("task").value = "";
+  wake();
+});
 onPress(byId("finish"), () => act({ action: { type: "done", answer: take("answer") } }));
 onPress(byId("wait"), () => act({ action: { type: "wait" } }));
 onPress(byId("give-up"), () => act({ action: { type: "fail" } }));

@@ -16,6 +16,8 @@ class Score:
     stored_as: int | None = None
     """The episode's number in a collection. Only a score that has one can be dropped."""
     dropped: bool = False
+    outcome: str = ""
+    """What the page says in place of the reward."""
 
 
 class Scores:

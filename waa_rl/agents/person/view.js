@@ -55,6 +55,7 @@ function alarm() {
 function status() {
   if (state.version < 0) return "Connecting…";
   if (state.stopping) return "Stopping, once what you did has been carried out…";
+  if (state.phase === "asking") return "Write the next task on the right, with the names and values that you will use.";
   if (state.phase === "scoring") return "Scoring…";
   if (state.phase === "working") return "The desktop is working…";
   if (state.phase === "ready") return picture.episode === state.episode ? "Your turn." : "Loading the screen…";
@@ -93,6 +94,10 @@ function addStep(list, step) {
 
 function addResult(list, result) {
   if (result.dropped) return add(list, "li", "dropped", `Dropped: ${result.instruction}`);
+  if (result.outcome) {
+    const kind = result.reward === null ? "waiting" : result.reward ? "good" : "bad";
+    return add(list, "li", kind, `${result.outcome}: ${result.instruction}`);
+  }
   if (result.fault) return add(list, "li", "bad", `No score (${result.fault}). ${result.instruction}`);
   const item = add(list, "li", result.reward >= 1 ? "good" : "bad", "");
   add(item, "span", "", `${scoreInWords(result.reward)}${ENDINGS[result.ending] ?? ""}: ${result.instruction}`);
@@ -106,6 +111,9 @@ function showControls() {
   for (const id of ["send-keys", "finish", "wait", "give-up", "skip"]) byId(id).disabled = !open;
   for (const id of ["discard", "skip"]) byId(id).hidden = state.version >= 0 && !state.offers.includes(id);
   byId("discard").disabled = over || !(["open", "finished"].includes(state.fate) || stored);
+  const beganAsking = state.phase === "asking" && byId("tasks").hidden;
+  byId("tasks").hidden = state.phase !== "asking";
+  if (beganAsking) byId("task").focus();
   byId("stop").disabled = over || state.stopping;
 }
 

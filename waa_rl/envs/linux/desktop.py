@@ -128,6 +128,11 @@ class LinuxDesktop(TemplateDesktop):
     def expert_reasoning(self) -> str:
         return self._script.reasoning
 
+    @property
+    def expert_lost(self) -> str:
+        """What the expert looked for, if it has given up."""
+        return self._script.lost
+
     def expert_places(self) -> dict[str, Point]:
         return self._script.named_points
 

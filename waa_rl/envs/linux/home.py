@@ -92,9 +92,8 @@ def home_files(window: Box, apps: Sequence[App]) -> State:
         **_associations(apps),
     }
     above_mounts = [str(Path(path).parent) for path in mounts_in_home(apps) if "/" in path]
-    files: State = dict.fromkeys((*_FOLDERS, *above_mounts)) | {
-        path: Stored(text.encode()) for path, text in texts.items()
-    }
+    files: State = dict.fromkeys((*_FOLDERS, *above_mounts))
+    files |= {path: Stored(text.encode()) for path, text in texts.items()}
     for app in apps:
         files |= app.profile_files(geometry)
     return with_folders(files)
@@ -102,9 +101,8 @@ def home_files(window: Box, apps: Sequence[App]) -> State:
 
 def _associations(apps: Sequence[App]) -> dict[str, str]:
     """The files by which a double click starts an application."""
-    own_types = {
-        ending: f"application/x-ending{ending}" for app in apps for ending in app.opens if not app.opens[ending]
-    }
+    untyped = (ending for app in apps for ending, kind in app.opens.items() if not kind)
+    own_types = {ending: f"application/x-ending{ending}" for ending in untyped}
     openers = {own_types.get(ending, kind): app.name for app in apps for ending, kind in app.opens.items()}
     defaults = "".join(f"{kind}={name}.desktop\n" for kind, name in openers.items())
     files = {".config/mimeapps.list": f"[Default Applications]\n{defaults}"}

@@ -37,9 +37,7 @@ class Hooks:
             said = (await self._run("score", hook, home)).strip().rpartition("\n")[2].strip()
         verdict, _, reason = said.partition(":")
         if verdict.lower() not in ("pass", "fail"):
-            raise Fault(
-                "score", f"`verify` must print pass or fail as its last line, and printed {said[:_MAX_SHOWN]!r}"
-            )
+            raise Fault("score", f"`verify` must end by printing pass or fail, and printed {said[:_MAX_SHOWN]!r}")
         return None if verdict.lower() == "pass" else f"`verify` says: {reason.strip()[:_MAX_SHOWN] or 'fail'}"
 
     async def _run(self, cause: str, hook: Hook, home: Path) -> str:

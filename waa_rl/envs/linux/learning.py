@@ -80,9 +80,8 @@ def _mark(app: App, endings: Sequence[str]) -> str:
     programs = {shutil.which(word, os.F_OK) or "" for word in words if len(word) < 200}
     stamps = [(path, Path(path).stat().st_size, Path(path).stat().st_mtime_ns) for path in sorted(programs - {""})]
     profile = app.profile_files(ANY_GEOMETRY)
-    return hashlib.sha256(repr((_VERSION, replace(app, profile=None), profile, endings, stamps)).encode()).hexdigest()[
-        :12
-    ]
+    facts = _VERSION, replace(app, profile=None), profile, endings, stamps
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
 def _samples(name: str, endings: Sequence[str]) -> State:

@@ -44,6 +44,9 @@ class Widget:
         left, top, right, bottom = self.box
         return left + round(at[0] * (right - left - 1)), top + round(at[1] * (bottom - top - 1))
 
+    def holds(self, point: Point) -> bool:
+        return self.box[0] <= point[0] < self.box[2] and self.box[1] <= point[1] < self.box[3]
+
     def is_level_with(self, other: "Widget") -> bool:
         """Whether the two lie on one line of the screen."""
         lower, higher = sorted((self.box, other.box), key=lambda box: box[3] - box[1])

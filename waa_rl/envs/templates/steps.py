@@ -73,9 +73,7 @@ def read_target(node: Node) -> Target:
     fields = node.fields(["name", "role", "text", "line", "cell", "in", "beside", "nth", "at", "point", *STATES])
     if "point" in fields:
         node.fields(["point"])
-        return Target(
-            role=TOP_WINDOW, at=_fractions(fields["point"], "`point` is two fractions of the window in front")
-        )
+        return Target(role=TOP_WINDOW, at=_fractions(fields["point"], "`point` is two fractions of the top window"))
     if not fields.keys() & {"name", "role", "text", "line", "cell"}:
         raise node.error("a target needs a name, role, text, line, cell or point.")
     name, role, text, cell = (fields[key].text() if key in fields else None for key in ("name", "role", "text", "cell"))

@@ -129,6 +129,9 @@ class _Walk:
             if window.popup and fits and (in_menu or _likeness(box, window.box) > 0.6):
                 layer, clip = above, window.box
                 break
+        else:
+            if in_menu and role == "list" and not self._windows[layer].popup:  # Qt lists a closed combo box's items.
+                return
         seen = _overlap(_overlap(box, clip), self._screen)
         text = Atspi.Text.get_text(node, 0, -1)[:_MAX_TEXT] if "Text" in interfaces else ""
         index = self._add(node.get_name() or _label(node), role, text, seen, parent, layer)

@@ -1,0 +1,3 @@
+command: sqlitebrowser
+opens: [.db]
+packages: [sqlitebrowser]

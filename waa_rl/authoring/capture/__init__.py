@@ -1,0 +1,1 @@
+"""Turns a task that was done once into a template."""
