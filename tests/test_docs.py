@@ -30,7 +30,13 @@ def test_every_setting_has_one_row():
     keys = set(keys_of(Config))
     for (group, _), cls in shipped_classes().items():
         keys |= set(keys_of(cls, f"{group}."))
-    rows = {"env.request_timeout": 3, "env.width": 2, "env.height": 2, "env.templates": 2}  # each env has its own
+    rows = {
+        "env.request_timeout": 3,
+        "env.width": 2,
+        "env.height": 2,
+        "env.templates": 2,
+        "env.apps": 2,
+    }  # each env has its own
     cells = first_cells("Key | Default")
     assert {key for key in keys if cells.count(f"`{key}`") != rows.get(key, 1)} == set()
 

@@ -18,6 +18,7 @@ from waa_rl.config.parse import as_values, parse_config
 from waa_rl.envs.linux import LinuxDesktop, LinuxEnv, Widget, host
 from waa_rl.envs.linux.home import home_files, window_box
 from waa_rl.envs.linux.inputs import keysym
+from waa_rl.envs.linux.launching import offered_apps
 from waa_rl.envs.linux.sandbox import Limits, Sandbox
 from waa_rl.envs.linux.widgets import find
 from waa_rl.envs.templates import Target
@@ -32,7 +33,7 @@ AUDIT = "mode=tasks", "tasks.audit=true", "tasks.variants=1"
 
 def _unavailable():
     try:
-        host.require_programs(ENV.apps)
+        host.require_programs(list(ENV.applications.values()))
         host.require_sandbox()
     except UserError as error:
         return str(error)
@@ -111,7 +112,7 @@ def test_the_shipped_templates_cover_the_applications_and_every_action():
     experts = [ENV.variant_of(task).expert for task in TASKS.values()]
     kinds = {type(step.action(*[(0, 0)] * len(step.targets))) for steps in experts for step in steps}
     assert kinds == set(a.Action.__args__) - {a.Sequence}
-    assert len(TASKS) >= 30 and {task.domain for task in TASKS.values()} == set(ENV.apps)
+    assert len(TASKS) >= 30 and {task.domain for task in TASKS.values()} == set(ENV.applications)
     assert all(steps and all(step.why for step in steps) for steps in experts)
     assert min(map(len, experts)) == 1 and 10 < max(map(len, experts)) <= ENV.max_steps
 
@@ -354,7 +355,8 @@ async def test_the_sandbox_has_no_network_none_of_our_files_and_bounded_room(tmp
     sandbox = Sandbox((640, 480), Limits(32, 768, 1024), 180)
     try:
         await sandbox.start()
-        await sandbox.call("start", command=["python3", "-c", REPORT, str(ours), __file__, "/usr/bin"], limit=15)
+        command = ["python3", "-c", REPORT, str(ours), __file__, "/usr/bin"]
+        await sandbox.call("start", commands=[command], services=[], limit=15)
         await sandbox.stop()
         report = json.loads((sandbox.home / "report.json").read_text())
         assert (sandbox.home / "linked.txt").read_text() == "right"
@@ -380,12 +382,13 @@ def test_missing_programs_are_named_in_one_command(tmp_path, monkeypatch):
         asyncio.run(LinuxEnv(task_ids=["files-edit-note"]).desktops()[0].probe())
 
 
+@needs_sandbox
 def test_the_file_manager_is_offered_only_the_applications_that_are_installed(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/mousepad").touch()
     monkeypatch.setattr(host, "_USR", tmp_path)
-    launchers = [path for path in home_files((0, 0, 640, 480)) if path.endswith(".desktop")]
-    assert launchers == [".local/share/applications/editor.desktop"]
+    files = home_files((0, 0, 640, 480), offered_apps(ENV.applications, ["files"]))
+    assert {Path(path).stem for path in files if path.endswith(".desktop")} == {"files", "editor"}
 
 
 @pytest.mark.parametrize(

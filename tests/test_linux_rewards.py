@@ -70,7 +70,7 @@ check: {.config/glib-2.0/settings/keyfile: {settings: {org/xfce/mousepad/prefere
 
 @needs_sandbox
 def test_defaults_are_read_from_what_is_installed():
-    settings = known_noise().settings
+    settings = known_noise(app.noise for app in ENV.applications.values()).settings
     office = settings[".config/libreoffice/4/user/registrymodifications.xcu"].defaults()
     assert office["org.openoffice.Office.Linguistic/SpellChecking/IsSpellAuto"] == "true"
     assert (

@@ -53,9 +53,10 @@ HEAD = "app: files\ninstruction: Do it.\ncheck: {done: exists}\n"
 
 @dataclass(frozen=True, kw_only=True)
 class Folders(TemplateEnv):
-    apps: ClassVar = LINUX.apps
     shipped: ClassVar = Path("nowhere")
-    home: ClassVar = LINUX.home
+
+    def platform(self):
+        return LINUX
 
     def desktops(self):
         return []

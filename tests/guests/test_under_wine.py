@@ -199,3 +199,42 @@ def test_a_scripted_teachers_episodes_are_collected_taught_and_evaluated(wine, t
     for record in read_records(tmp_path / "judged/episodes"):
         screen = screen_path(tmp_path / "judged/episodes", record["turns"][0]["screen"])
         assert list(student.act(screen, record["task"]["instruction"]).actions) == [Key(("ctrl", "end"))]
+
+
+PAD = r"""windows:
+  command: notepad.exe
+  registry: HKCU\Software\Microsoft\Notepad
+  appdata: '%APPDATA%\Pad'
+"""
+WRAP = "app: pad\ninstruction: Turn wrapping off.\ncheck:\n  ~/registry: {settings: {KEY: 0}}\n"
+
+
+def test_an_applications_registry_keys_and_folders_are_checked_and_put_back(wine, tmp_path):
+    for folder, text in (("apps", PAD), ("tasks", WRAP.replace("KEY", r"HKCU\Software\Microsoft\Notepad\fWrap"))):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "pad.yaml").write_text(text)
+    (settings := wine.home / "AppData/Roaming/Pad/pad.ini").parent.mkdir()
+    settings.write_text("[view]\nzoom=1\n")
+    env = replace(ENV, templates=str(tmp_path / "tasks"), apps=str(tmp_path / "apps"))
+    (task,), toggle = env.local_tasks().train, (Key(("alt", "e")), Key(("w",)))
+    assert play(task, *toggle, env=env) == 1
+    assert play(task, env=env) == 0
+
+    async def with_a_stray_setting():
+        (desktop,) = env.desktops()
+        await desktop.reset(task)
+        for action in toggle:
+            await desktop.step(action)
+        settings.write_text("[view]\nzoom=2\n")
+        reward = await desktop.score(task, Done())
+        await desktop.close()
+        return reward, desktop.score_note
+
+    reward, note = asyncio.run(with_a_stray_setting())
+    assert reward == 0 and "~/AppData/Roaming/Pad/pad.ini: view/zoom" in note
+    assert play(task, *toggle, env=env) == 1 and "zoom=1" in settings.read_text()
+
+    (tmp_path / "tasks/pad.yaml").write_text(WRAP.replace("KEY: 0", "Software/Microsoft/Notepad/fWrap: 1"))
+    env = replace(env)
+    with pytest.raises(Fault, match=r"setup.*holds before anything is done"):
+        play(env.local_tasks().train[0], env=env)

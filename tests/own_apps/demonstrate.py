@@ -26,8 +26,8 @@ from waa_rl.modes.capture import start_of
 APPS = f"env.apps={Path(__file__).with_name('apps')}"
 NOTES = "Call Maria about the lease\nOrder paper\nBook the room for Friday\n"
 STOCK = """
-    create table stock (item text, count integer);
-    insert into stock values ('hammer', 12), ('ladder', 35), ('rope', 48);
+    create table articles (item text, count integer);
+    insert into articles values ('hammer', 12), ('ladder', 35), ('rope', 48);
     create table orders (item text);
     create table suppliers (name text);
 """
@@ -58,11 +58,9 @@ TASKS = {
         "Delete the table orders, and write the changes.": [
             click("orders"), click("Edit"), click("Delete Table"), click("Yes"), SAVE,
         ],
-        "In stock, rename ladder to pump, and write the changes.": [
-            (a.RightClick, Target("stock")), click("Browse Table"), click("ladder"), a.Type("pump\n"), SAVE,
-        ],
-        "In stock, set the count of rope to 70, and write the changes.": [
-            (a.RightClick, Target("stock")), click("Browse Table"), click("rope"), key("right"), a.Type("70\n"), SAVE,
+        "Rename the article ladder to pump, and write the changes.": [BROWSE, click("ladder"), a.Type("pump\n"), SAVE],
+        "Set the count of the article rope to 70, and write the changes.": [
+            BROWSE, click("rope"), key("right"), a.Type("70\n"), SAVE,
         ],
     },
     "desk": {
@@ -122,8 +120,6 @@ def perform(page, actions):
                 page.at(x, y).click().perform()
             case a.DoubleClick(x, y):
                 page.at(x, y).double_click().perform()
-            case a.RightClick(x, y):
-                page.at(x, y).context_click().perform()
             case a.Type(text):
                 page.press(text.replace("\n", Keys.ENTER))
             case a.Key(keys):

@@ -117,7 +117,7 @@ def test_names_and_large_files_reach_the_guest_unchanged(servers, guest, tmp_pat
         ("a.txt", "nul.txt", "line 3: Windows allows no file"),
         ("a.txt", "a*.txt", "line 3: Windows allows no file"),
         ("{a.txt: ''}", "{a.txt: '', A.TXT: ''}", "line 3: .* clashes"),
-        ("open: a.txt\n", "", "`open` is missing"),
+        (OWN, OWN.replace("editor", "writer").replace("open: a.txt\n", ""), "`open` is missing"),
         ("text: ok", f"text: {os.urandom(30_000).hex()}x", "line 5: this check is too long"),
         ("check:", "shows: OK\ncheck:", "line 5: only env=linux"),
     ],

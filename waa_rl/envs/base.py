@@ -120,6 +120,8 @@ class Env(Settings, ABC):
 
     instant: ClassVar[bool] = False
     """The desktops are in this process and never wait, so a run can be reproduced exactly."""
+    has_rewards: ClassVar[bool] = True
+    """Without them it serves only `mode=act`."""
     leaks: ClassVar[bool] = False
     """A reset can leave the work of earlier episodes in place."""
     scarce: ClassVar[bool] = False
@@ -145,6 +147,11 @@ class Env(Settings, ABC):
     restore_when: Operational[Literal["needed", "paid", "always"]] = "needed"
     leak_check_every: Operational[Count] = 8
     on_leak: Operational[Literal["drop", "warn"]] = "drop"
+
+    @property
+    def asks_first(self) -> bool:
+        """Whether `mode=act` shows each action and waits for a yes."""
+        return False
 
     @abstractmethod
     def desktops(self) -> list[Desktop]:

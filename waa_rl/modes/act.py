@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from waa_rl.actions import types as a
+from waa_rl.agents.confirming import Confirming
 from waa_rl.agents.person.agent import Person
 from waa_rl.agents.person.opening import person_on_page
 from waa_rl.agents.person.scores import Scores
@@ -38,6 +39,7 @@ _ENDINGS = {
 class Act(RunMode):
     reads = *PLAYING, "act", "trainer.eval_temperature"
     ignores = *NEW_ADAPTER, "wandb"
+    needs_rewards = False
 
     def workload(self, config: Config) -> Workload:
         return Workload(plays=True)
@@ -47,6 +49,8 @@ class Act(RunMode):
             raise UserError('mode=act needs an instruction. Add act.instruction="Open the settings".')
         if config.policy.kind == EXPERT:
             raise UserError("policy=expert follows a script, and reads no instruction. Give mode=act a model.")
+        if not config.env.has_rewards and config.launch.name != "local":
+            raise UserError(f"env=desktop is operated from this machine. Leave launch={config.launch.name} out.")
 
     def describe(self, run: Run) -> dict[str, str]:
         return {"tasks": "", "held out": "", "act": run.config.act.instruction}
@@ -61,9 +65,9 @@ def _person(run: Run) -> Opened:
 
 
 async def act(job: Job, run: Run) -> None:
-    # A control episode or a restore would reset the desktop that the user has prepared.
+    # A restore would reset the desktop that the user has prepared.
     config, folder = run.config, run.path / "episodes"
-    env = replace(config.env, leak_check_every=0, restore_when="needed")
+    env = replace(config.env, restore_when="needed")
     tasks = env.local_tasks() or TaskSet([], [])
     chosen = tasks.train or tasks.held_out
     start = env.variant(chosen[0], config.seed, held_out=True) if chosen else None
@@ -84,7 +88,9 @@ async def act(job: Job, run: Run) -> None:
                 say(f"{shown}. {did}{why}")
 
         run.write_summary(status="running", instruction=task.instruction)
-        async with Pool(env) as pool, open_agent(run, lambda: _person(run)) as agent:
+        async with Pool(env) as pool, open_agent(run, lambda: _person(run)) as opened:
+            is_asked = env.asks_first and not isinstance(opened, Person)
+            agent = Confirming(opened, _with_points, run.path / "next_action.png") if is_asked else opened
             say(f"{pool.desktops[0].name}: {task.instruction}", "bold")
             try:
                 with cancel_on_signal():
@@ -95,7 +101,11 @@ async def act(job: Job, run: Run) -> None:
         last = a.parts_of(episode.turns[-1].action)[-1:] if episode.turns else ()
         answer = next((part.answer for part in last if isinstance(part, a.Done)), "")
         run.write_summary(episodes=len(record_files(folder)), ending=episode.ending, answer=answer)
-        say(_ENDINGS[episode.ending] + (f" Its answer: {answer}" if answer else ""), "bold")
+    if isinstance(agent, Confirming) and agent.was_refused:
+        raise UserError("It was stopped, as you did not say yes. env.confirm=false acts without asking.")
+    if episode.ending not in ("done", "verdict"):
+        raise UserError(_ENDINGS[episode.ending])
+    say(_ENDINGS[episode.ending] + (f" Its answer: {answer}" if answer else ""), "bold")
 
 
 def _with_points(action: a.Action) -> str:

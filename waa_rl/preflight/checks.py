@@ -41,6 +41,11 @@ WANDB_MODES = ("online", "offline", "disabled", "dryrun")
 
 def check(job: Job) -> None:
     config = job.config
+    if job.mode.needs_rewards and job.mode.uses("env") and not config.env.has_rewards:
+        raise UserError(
+            f"mode={config.mode}: env=desktop is your own desktop, which is neither reset nor scored, so only "
+            "mode=act uses it. To train on an application, use env=linux or env=waa."
+        )
     _check_policy(config)
     job.mode.check(config)
     _check_curriculum(config)

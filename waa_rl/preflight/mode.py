@@ -46,6 +46,8 @@ class Mode(ABC):
     """The groups and keys that have an effect, besides `mode` and `dry_run`."""
     ignores: ClassVar[tuple[str, ...]] = ()
     """The keys that have none, although their group is in `reads`."""
+    needs_rewards: ClassVar[bool] = True
+    """If it uses `env`, that must be able to score."""
     reads_model: ClassVar[bool] = False
     """It needs the policy's prompt settings, even though no policy plays."""
 

@@ -40,7 +40,7 @@ def read_settings(data: bytes) -> Parts:
 
 def are_settings(path: str, data: bytes) -> bool:
     """Whether this is a hidden file all of which `read_settings` can read."""
-    if not path.startswith((".", "AppData/")):
+    if not path.startswith((".", "~/AppData/")):
         return False
     try:
         text = decoded(data, "strict").strip()

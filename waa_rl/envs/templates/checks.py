@@ -24,6 +24,8 @@ Expectation = dict[str, Any]
 
 OUTSIDE = "~"
 """The name under which a Windows state holds the user's other folders."""
+REGISTRY, APPDATA = "~/registry", "~/AppData"
+"""Where such a state has an application's registry keys, as one settings file, and its folders."""
 
 EMPHASES = ("bold", "italic", "underline")
 FORM = {"encoding": ENCODING, "line_ends": LINE_ENDS}

@@ -2,10 +2,11 @@
 
 import glob
 import re
+from dataclasses import replace
 
 from waa_rl.envs.state import databases, documents
 from waa_rl.envs.state.files import State, suffix_of
-from waa_rl.envs.templates.checks import EMPHASES, Expectation
+from waa_rl.envs.templates.checks import EMPHASES, REGISTRY, Expectation
 from waa_rl.envs.templates.documents import names_folder, read_cell, read_cells, read_paragraph
 from waa_rl.envs.templates.source import Node
 from waa_rl.envs.templates.sql import Database, read_query
@@ -20,6 +21,7 @@ _KEYS = {
 }
 """The keys of an expectation, each with the file suffixes that it is limited to, if any."""
 _CHOICES = {"encoding": ("utf-8", "utf-8-bom", "utf-16"), "line_ends": ("lf", "crlf", "cr")}
+_HIVE = re.compile("^(HKCU|HKEY_CURRENT_USER)/", re.IGNORECASE)
 _ADDRESS = re.compile(r"(?:(.+)!)?([A-Za-z]{1,3}[1-9][0-9]{0,6})")
 
 
@@ -29,11 +31,19 @@ def read_check(node: Node | None, files: State, *, windows: bool) -> dict[str, E
         return {}
     named: dict[str, Expectation] = {}
     for key, value in node.pairs():
-        path = key.path(windows=windows)
+        path = _checked_path(key, windows)
         if path in named:
             raise key.error(f"{brief(path)} is checked twice. Put all that must hold of it in one place.")
         named[path] = _expectation(key, path, value, files, windows)
     return named
+
+
+def _checked_path(key: Node, windows: bool) -> str:
+    """On Windows, an application's own state lies outside the episode's folder."""
+    written = key.written.replace("\\", "/")
+    if windows and (written == REGISTRY or written.startswith("~/AppData/")):
+        return "~/" + replace(key, value=written.removeprefix("~/")).path(windows=True)
+    return key.path(windows=windows)
 
 
 def read_allow(node: Node | None) -> tuple[tuple[str, str], ...]:
@@ -104,6 +114,8 @@ def _expectation(key: Node, path: str, node: Node, files: State, windows: bool) 
             wanted[name] = sorted({_entry(item, windows) for item in value.items() if item.value})
         elif name == "settings":
             wanted[name] = _settings(value, "")
+            if path == REGISTRY:
+                wanted[name] = {_HIVE.sub("", key.replace("\\", "/")): one for key, one in wanted[name].items()}
         elif name == "paragraphs":
             wanted[name] = _paragraphs(value)
         elif name not in ("cells", "rows"):

@@ -11,12 +11,13 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from waa_rl.envs.apps import App, OnWindows, read_apps
 from waa_rl.envs.state.files import State, Stored
 from waa_rl.envs.templates import Variant
 from waa_rl.envs.templates.library import Library
 from waa_rl.envs.templates.variant import FILE_TIME, Platform
 from waa_rl.envs.waa.in_guest import opening, source_of, task_files
-from waa_rl.envs.waa.in_guest.task_check import PASSED
+from waa_rl.envs.waa.in_guest.task_check import PASSED, Described
 from waa_rl.episode import Task
 from waa_rl.limits import MAX_SET_UP_BYTES
 from waa_rl.settings import Sources
@@ -24,14 +25,13 @@ from waa_rl.settings import Sources
 MUST_SUCCEED = "waa_rl:must-succeed"
 """A command that ends with this argument tells our scorer that a non-zero exit code is a fault."""
 
-_WINDOWS = Platform(("files", "editor", "spreadsheet", "writer"), r"%USERPROFILE%\Tasks\task-00000000", windows=True)
+_HOME = r"%USERPROFILE%\Tasks\task-00000000"
 _MAX_COMMAND = 32_000  # Windows takes 32,767 characters
 _PIECE_BYTES = 18_000
 _CHECKER = "checker.zip"
 _CHECKER_SOURCES = (
-    "state/*.py",
-    *("templates/checks.py", "templates/queries.py", "templates/unasked.py"),
-    "waa/in_guest/task_*.py",
+    *("state/*.py", "templates/checks.py", "templates/queries.py", "templates/unasked.py"),
+    *("waa/in_guest/task_*.py", "waa/in_guest/opening.py", "waa/in_guest/window_list.py"),
 )
 
 
@@ -46,26 +46,51 @@ class TemplateEpisode:
     """The guest's command that prints `CONFINED` if the episode has left nothing outside its folder."""
 
 
-def read_library(setting: Sources) -> Library:
-    library = Library(setting, Path(__file__).with_name("templates"), _WINDOWS)
-    for template in library.templates.values():
-        if template.first_size > MAX_SET_UP_BYTES:
-            raise template.node("files").error(f"env=waa sets up at most {MAX_SET_UP_BYTES:,} bytes.")
-        may_be_long = template.first_text_size > _MAX_COMMAND // 8
-        if may_be_long and len(_check(template.variant(0), "")[3]) > _MAX_COMMAND:
-            raise template.node("check").error("this check is too long for a Windows command. Expect less text.")
-    return library
+class WindowsLibrary(Library):
+    def __init__(self, templates: Sources, apps: str | None = None) -> None:
+        self.apps = {name: app for name, app in read_apps(apps).items() if app.windows}
+        needs_open = tuple(name for name, app in self.apps.items() if not _on_windows(app).command)
+        platform = Platform(tuple(self.apps), _HOME, windows=True, needs_open=needs_open)
+        super().__init__(templates, Path(__file__).with_name("templates"), platform)
+        for template in self.templates.values():
+            if template.first_size > MAX_SET_UP_BYTES:
+                raise template.node("files").error(f"env=waa sets up at most {MAX_SET_UP_BYTES:,} bytes.")
+            may_be_long = template.first_text_size > _MAX_COMMAND // 8
+            if may_be_long and len(_check(template.variant(0), "", [])[3]) > _MAX_COMMAND:
+                raise template.node("check").error("this check is too long for a Windows command. Expect less text.")
 
 
-def as_waa_task(library: Library, task: Task) -> TemplateEpisode:
+def _on_windows(app: App) -> OnWindows:
+    assert app.windows is not None
+    return app.windows
+
+
+def _launches(apps: list[App], paths: list[str]) -> list[tuple[list[str], str | None]]:
+    """Each path goes to the first application that takes its ending, or else to the first of all."""
+    takers = [next((app for app in apps if app.takes(path)), apps[0]) for path in paths]
+    found: list[tuple[list[str], str | None]] = []
+    for app in apps[::-1]:
+        command = list(_on_windows(app).command)
+        own = [(command, path) for path, taker in zip(paths, takers, strict=True) if taker is app]
+        found += own or ([(command, None)] if command else [])
+    return found
+
+
+def as_waa_task(library: WindowsLibrary, task: Task) -> TemplateEpisode:
     """Build the WAA task for one episode. Its folder has a new name, so no earlier episode's work can be rewarded."""
     name = f"task-{secrets.token_hex(4)}"
     variant, folder = library.variant_of(task, home=rf"%USERPROFILE%\Tasks\{name}"), f"~/Tasks/{name}"
-    check, confinement = _check(variant, name), _in_checker(name, "tell_if_confined")
-    paths = [str(PurePosixPath(folder, path)) for path in variant.open]
+    apps = [library.apps[app] for app in variant.apps]
+    stateful = (one for one in map(_on_windows, apps) if one.registry or one.appdata)
+    described = [(list(one.command), list(one.registry), list(one.appdata)) for one in stateful]
+    check, confinement = _check(variant, name, described), _in_checker(name, "tell_if_confined")
+    commands = list(_writes(variant, name))
+    if described:
+        commands.append(_in_checker(name, "put_back", variant.check.expected, described))
     # Stock's `open` sleeps for 7 s, and leaves the window wherever it comes up.
-    opens = _python(source_of(opening) + f"main({variant.app!a}, {paths!a})")
-    config = [_step("execute", command=command) for command in (*_writes(variant, name), opens)]
+    launches = _launches(apps, [str(PurePosixPath(folder, path)) for path in variant.open])
+    commands.append(_python(source_of(opening) + f"main({launches!a})"))
+    config = [_step("execute", command=command) for command in commands]
     evaluator = {
         "postconfig": [_step("sleep", seconds=1)],  # for a save that the last action began
         "func": "exact_match",
@@ -129,8 +154,8 @@ def _writes(variant: Variant, name: str) -> Iterator[list[str]]:
         yield _python(source_of(task_files) + f"main({name!a}, {number == 0}, {pieces!a}, {FILE_TIME})")
 
 
-def _check(variant: Variant, name: str) -> list[str]:
-    return _in_checker(name, "main", variant.check.expected, variant.check.allowed)
+def _check(variant: Variant, name: str, described: list[Described]) -> list[str]:
+    return _in_checker(name, "main", variant.check.expected, variant.check.allowed, described)
 
 
 def _in_checker(name: str, function: str, *arguments: object) -> list[str]:

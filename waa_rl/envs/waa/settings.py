@@ -6,8 +6,7 @@ from typing import ClassVar, Literal
 
 from waa_rl import ssh
 from waa_rl.envs.addresses import AddressedEnv, Vm
-from waa_rl.envs.templates.library import Library
-from waa_rl.envs.waa.from_template import read_library
+from waa_rl.envs.waa.from_template import WindowsLibrary
 from waa_rl.settings import Auto, Count, NonNegative, Operational, Positive, Sources
 
 _BLOCKING = ("LogonUI.exe", "Windows Default Lock Screen", "*Document Recovery*", "Sign in to *")
@@ -22,6 +21,7 @@ class WaaSettings(AddressedEnv):
     vms: Operational[Auto[list[Vm]]] = field(default_factory=list)
     task_dir: Operational[str | None] = None
     templates: Operational[Sources | None] = None
+    apps: Operational[str | None] = None
     include_infeasible: bool = False
     pause_seconds: Operational[NonNegative | None] = None
     quiet_seconds: Operational[NonNegative] = 0.5
@@ -41,9 +41,9 @@ class WaaSettings(AddressedEnv):
     ssh_options: Operational[list[str]] = field(default_factory=list)
 
     @cached_property
-    def library(self) -> Library | None:
+    def library(self) -> WindowsLibrary | None:
         """Read once, so that editing a file does not change a run that has begun."""
-        return None if self.templates is None else read_library(self.templates)
+        return None if self.templates is None else WindowsLibrary(self.templates, self.apps)
 
     def __post_init__(self) -> None:
         super().__post_init__()

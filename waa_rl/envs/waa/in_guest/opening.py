@@ -4,7 +4,8 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Optional
 
 from waa_rl.envs.waa.in_guest.window_list import ROOT_OWNER, Window, dll, on_windows, open_windows, wait_until
 
@@ -13,28 +14,41 @@ REUSE_SECONDS = 7  # A program that was left open may show the file in its old w
 MOUSE_MOVE, SW_MINIMISE, SW_RESTORE = 1, 6, 9
 
 
-def launch(app: str, path: Path) -> None:
-    """Notepad is named, because Windows asks which program to use once several have registered for text files."""
-    if on_windows() and (app != "editor" or path.is_dir()):
+def launch(command: list[str], path: Optional[Path]) -> None:
+    """With no command, the system starts the program that belongs to the path."""
+    if on_windows() and path and (not command or path.is_dir()):
         os.startfile(path)  # type: ignore[attr-defined]
         return
-    program, nothing = "notepad.exe" if on_windows() else "xdg-open", subprocess.DEVNULL
-    # The guest server waits for whatever holds this process's output.
-    subprocess.Popen([program, str(path)], stdin=nothing, stdout=nothing, stderr=nothing)
+    words, nothing = list(map(os.path.expandvars, command)) if on_windows() else ["xdg-open"], subprocess.DEVNULL
+    try:  # The guest server waits for whatever holds this process's output.
+        subprocess.Popen([*words, *([str(path)] if path else [])], stdin=nothing, stdout=nothing, stderr=nothing)
+    except OSError as error:
+        sys.exit(f"{words[0]!a} cannot be started ({error.strerror}); install it, or mend the application's file")
 
 
-def await_window(name: str, earlier: list[Window]) -> Window:
-    started = time.monotonic()
+def program_of(command: list[str]) -> str:
+    return PureWindowsPath(command[0]).name.lower().removesuffix(".exe") + ".exe" if command else ""
+
+
+def await_window(command: list[str], path: Optional[Path], earlier: list[Window]) -> Window:
+    """Wait for a window that is titled after the path, or for a new one of the program."""
+    started, name = time.monotonic(), path.stem.lower() if path else ""  # Windows may hide a suffix in the title.
     found: list[Window] = []
 
+    def is_wanted(window: Window) -> bool:
+        is_late = time.monotonic() - started > REUSE_SECONDS
+        if name and name in window.title.lower() and not window.is_dialog:
+            return window not in earlier or is_late
+        # A program that puts the file's name in its title is given time to do so.
+        return window not in earlier and (not name or (is_late and window.program == program_of(command)))
+
     def look() -> list[Window]:
-        named = [one for one in open_windows() if name.lower() in one.title.lower() and not one.is_dialog]
-        found[:] = [one for one in named if one not in earlier or time.monotonic() - started > REUSE_SECONDS]
+        found[:] = filter(is_wanted, open_windows())
         return found
 
     if not wait_until(look, WINDOW_SECONDS):
         titles = [one.title for one in open_windows()]
-        sys.exit(f"no window titled {name!a} appeared in {WINDOW_SECONDS} s; open are {titles!a}")
+        sys.exit(f"no window of {name or command[0]!a} appeared in {WINDOW_SECONDS} s; open are {titles!a}")
     return found[0]
 
 
@@ -60,8 +74,9 @@ def put_in_front(window: Window) -> None:
         sys.exit(f"the window {window.title!a} cannot be put in front")
 
 
-def main(app: str, paths: list[str]) -> None:
-    for path in (Path(one).expanduser() for one in paths):
-        earlier = open_windows()
-        launch(app, path)
-        put_in_front(await_window(path.stem, earlier))  # Windows may hide a suffix in the title.
+def main(launches: list[tuple[list[str], Optional[str]]]) -> None:
+    """Each launch is a command, and perhaps a path to open with it. The last ends up in front."""
+    for command, written in launches:
+        path, earlier = Path(written).expanduser() if written else None, open_windows()
+        launch(command, path)
+        put_in_front(await_window(command, path, earlier))

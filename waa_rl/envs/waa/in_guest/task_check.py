@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import json
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 from waa_rl.envs.state.files import State, Stored, read_state
-from waa_rl.envs.state.noise import Noise, Patterns
-from waa_rl.envs.templates.checks import Expectation
+from waa_rl.envs.state.noise import Noise, Patterns, SettingsFile
+from waa_rl.envs.templates.checks import APPDATA, REGISTRY, Expectation, first_unmet
 from waa_rl.envs.templates.unasked import Check
+from waa_rl.envs.waa.in_guest.task_app import Application, as_state, settings_in
 from waa_rl.envs.waa.in_guest.task_files import OUTSIDE, PRIVATE, START, TASKS, outside
 
 PASSED, FAILED, CONFINED = "passed", "failed: ", "confined"
+
+Described = tuple[list[str], list[str], list[str]]
+"""An application's command, registry keys and AppData folders."""
 
 NOISE = Noise(
     Patterns(
@@ -40,12 +46,36 @@ def tell_if_confined(name: str) -> None:
         print(CONFINED, end="")
 
 
-def main(name: str, expected: dict[str, Expectation], allowed: tuple[tuple[str, str], ...]) -> None:
-    task, private = Path(TASKS, name).expanduser(), Path(PRIVATE, name).expanduser()
-    skip = NOISE.skipper(expected)
-    before = read_state(str(private / START), skip) | _outside_at_start(name)
+def _start(name: str, expected: dict[str, Expectation], applications: list[Application]) -> State:
+    own = read_state(str(Path(PRIVATE, name, START).expanduser()), NOISE.skipper(expected))
+    return own | _outside_at_start(name) | as_state([one.at_start() for one in applications])
+
+
+def put_back(name: str, expected: dict[str, Expectation], described: list[Described]) -> None:
+    """Give the applications their starting state. Only the guest knows whether that already meets the check."""
+    applications = [Application(*one) for one in described]
+    for application in applications:
+        application.put_back()
+    start = _start(name, expected, applications)
+    names_their_state = any(path.startswith((REGISTRY, APPDATA)) for path in expected)
+    if names_their_state and not first_unmet(expected, start, start, NOISE):
+        sys.exit("the check holds before anything is done, so the task would pay for nothing")
+
+
+def main(
+    name: str, expected: dict[str, Expectation], allowed: tuple[tuple[str, str], ...], described: list[Described]
+) -> None:
+    task, applications = Path(TASKS, name).expanduser(), [Application(*one) for one in described]
+    for application in applications:
+        application.close()
+        allowed += tuple(application.noise())
     if task.is_dir():
-        failure = Check(expected, allowed).failure(before, read_state(str(task), skip) | _as_state(outside()), NOISE)
+        before = _start(name, expected, applications)
+        after = read_state(str(task), NOISE.skipper(expected)) | _as_state(outside())
+        after |= as_state([one.now() for one in applications])
+        settings = [path for path in settings_in(before, after) if path.startswith((REGISTRY, APPDATA))]
+        noise = replace(NOISE, settings=dict.fromkeys(settings, SettingsFile()))
+        failure = Check(expected, allowed).failure(before, after, noise)
     else:
         failure = "the episode's folder is gone"
     print(FAILED + json.dumps(failure) if failure else PASSED, end="")
