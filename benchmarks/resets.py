@@ -5,8 +5,8 @@ python benchmarks/resets.py 'env.task_ids=[notepad-*,explorer-*]'
 The arguments are settings of `env=waa`. No run may be using the VMs. Times are medians of the wall time.
 """
 
+import argparse
 import asyncio
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Sequence
@@ -44,7 +44,9 @@ async def measure(desktop: Desktop, tasks: Sequence[Task]) -> None:
 
 
 async def main() -> None:
-    env = config_of("env=waa", "env.templates=shipped", *sys.argv[1:]).env
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*")
+    env = config_of("env=waa", "env.templates=shipped", *parser.parse_args().settings).env
     tasks = (await env.tasks()).train
     for desktop in env.desktops():
         await measure(desktop, tasks)

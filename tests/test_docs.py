@@ -30,13 +30,8 @@ def test_every_setting_has_one_row():
     keys = set(keys_of(Config))
     for (group, _), cls in shipped_classes().items():
         keys |= set(keys_of(cls, f"{group}."))
-    rows = {
-        "env.request_timeout": 3,
-        "env.width": 2,
-        "env.height": 2,
-        "env.templates": 2,
-        "env.apps": 2,
-    }  # each env has its own
+    # Each env has its own row for these.
+    rows = {"env.request_timeout": 3, "env.width": 2, "env.height": 2, "env.templates": 2, "env.apps": 2}
     cells = first_cells("Key | Default")
     assert {key for key in keys if cells.count(f"`{key}`") != rows.get(key, 1)} == set()
 
@@ -86,10 +81,13 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     write_examples(home)
     write_first_task(home)
+    write_examples(home, own_application := ROOT / "docs/guide/9-your-own-application.md")
+    (home / "outputs/captured/templates").mkdir(parents=True)
+    captured = re.findall(r"```yaml\n(.*?)```", own_application.read_text(), re.DOTALL)[-1]
+    (home / "outputs/captured/templates/replace.yaml").write_text(captured)
     (home / "my_conf/experiments/night.yaml").write_text(block("guide/5-train.md", "yaml"))
     run(home / "made", "trainer.steps=1", "trainer.tasks_per_step=1", "trainer.eval_episodes=3", "trainer.eval_every=1")
     run(home / "made", "mode=export")
-    (home / "outputs").mkdir()
     for name in ("mine", "base", "archive"):
         (home / "outputs" / name).symlink_to(home / "made")
     made, prompt = home / "made/checkpoints/step_1", config_of("policy=gui_owl_1_5_4b").policy.prompt_settings()

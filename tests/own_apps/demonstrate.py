@@ -1,17 +1,20 @@
 """Does tasks in three applications that we do not ship, through the recording page in a real browser.
 
-PYTHONPATH=tests:benchmarks python tests/own_apps/demonstrate.py outputs/captured
+python tests/own_apps/demonstrate.py outputs/captured
 
 A script takes the person's place. It finds where to click in a sandbox of its own, which it keeps in step with the
 page's. The page gets only mouse and key events.
 """
 
+import argparse
 import asyncio
 import sqlite3
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+
+sys.path.extend(str(Path(__file__).parents[2] / name) for name in ("tests", "benchmarks"))
 
 from recorder import Page
 from selenium.webdriver import Keys
@@ -147,6 +150,10 @@ def demonstrate(browser, folder, app, tasks, *more):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("apps", nargs="*", default=list(TASKS))
+    options = parser.parse_args()
     with chromium() as driver:
-        for name in sys.argv[2:] or TASKS:
-            print(demonstrate(driver, Path(sys.argv[1]).absolute(), name, TASKS[name])[1])
+        for name in options.apps:
+            print(demonstrate(driver, options.folder.absolute(), name, TASKS[name])[1])
