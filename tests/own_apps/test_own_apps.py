@@ -269,6 +269,5 @@ def test_a_remote_job_gets_the_applications_files_and_packages_and_each_folder_o
     settings = f"env.apps={env.apps}", f"env.templates=[shipped,{env.templates}]", "launch=ssh", "launch.host=127.0.0.1"
     config = config_of("env=linux", *settings)
     assert len(config.env.local_tasks().train) == 43 and "not-installed-here" in config.env.system_packages()
-    staged(config, tmp_path / "job")
-    sent = {path.name for path in (tmp_path / "job/inputs").rglob("*") if path.is_file()}
+    sent = {path.name for part in staged(config, tmp_path / "job").inputs.parts for path in part.files}
     assert sent == {"mine.yaml", "run", "rc", "own.yaml"}

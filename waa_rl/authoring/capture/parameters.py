@@ -15,6 +15,7 @@ from waa_rl.envs.state.files import State
 from waa_rl.envs.templates.words import KINDS
 
 _WORD = re.compile(r"[^\W_]+")
+_VALUE = re.compile(r"\w+|([^\W\d]|[ ,'])+")  # A number among words is a value of its own.
 _MAX_PARAMETERS, _MAX_SIBLINGS, _MAX_LISTED, _SENTENCE_WORDS = 6, 8, 48, 4
 _USUAL_FOLDERS = ("Documents", "Downloads")
 
@@ -64,16 +65,17 @@ def _text_columns(data: bytes) -> Iterator[list[str]]:
 def _typed_values(piece: str, instruction: str) -> Iterator[str]:
     """The longest runs of words that the instruction has too. Endings, dates and small words of a text stay fixed."""
     words, first = list(_WORD.finditer(piece)), 0
+    has_other_words = not all(holds(instruction, word[0]) for word in words)
     while first < len(words):
         start = words[first].start()
         runs = (piece[start : word.end()] for word in words[first:][::-1])
-        run = next((run for run in runs if holds(instruction, run) and not re.search(r"[^\w ,']", run)), "")
+        run = next((run for run in runs if holds(instruction, run) and _VALUE.fullmatch(run)), "")
         first += max(1, len(_WORD.findall(run)))
         before, after = piece[:start], piece[start + len(run) :]
         if len(run.split()) >= _SENTENCE_WORDS and after[:1] == "." and f"{run}." in instruction:
             run += "."
         is_in_a_date = re.search(r"\d[-:/]$", before) or re.match(r"[-:/]\d", after)
-        is_small = run.islower() and " " not in run and (" " in piece.strip() or len(run) == 1)
+        is_small = run.islower() and (len(run) == 1 or (" " in piece.strip() and has_other_words))
         if run and not (before.endswith(".") or is_in_a_date or is_small or run.startswith("0")):
             yield run
 

@@ -1,9 +1,9 @@
 """Tells from an application's idle runs which of its files and keys are noise, and what its unset settings mean."""
 
 import glob
-import os
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from waa_rl.envs.apps import NoiseFacts, SettingsFacts
@@ -14,6 +14,9 @@ from waa_rl.envs.state.files import CONTENT, File, State, Stored, parents_of
 from waa_rl.envs.state.noise import Noise
 from waa_rl.envs.state.settings import are_settings, read_settings
 
+SAMPLES = "Documents/qalpha", "Downloads/qother/qbeta"
+"""The files that idle runs open, without their endings."""
+
 _RECORDS = ("@ByteArray(", HOME, HOME.replace("/", "%2F"))
 """A value that holds one of these is a window's layout or a recent file, even if idle runs leave it the same."""
 _MIN_OWN_DEPTH = 3
@@ -21,6 +24,8 @@ _MIN_OWN_DEPTH = 3
 
 class IdleRun(NamedTuple):
     start: State
+    meanwhile: set[str]
+    """The paths that were there while it ran."""
     end: State
 
     def written(self, known: Noise) -> Iterator[str]:
@@ -66,8 +71,11 @@ def noise_in(bare: Sequence[IdleRun], later: Sequence[IdleRun], made: State, kno
         keys = {key for run in changed for key in _changed_tables(path, run)}
         if changed and CONTENT not in keys:
             facts.keys[path] = sorted(keys)
-        elif changed:
+        elif changed and not any(path in run.start for run in changed if path.startswith(SAMPLES)):
             facts.paths.append(glob.escape(path) if all(path in run.end for run in runs) else _like(path, runs))
+    # A lock or a socket stays behind if the application is ended at a prompt to save.
+    passing = {path for run in runs for path in run.meanwhile - {*run.end, *run.start}}
+    facts.paths.extend(sorted({_like(path, runs) for path in passing}))
     return facts
 
 
@@ -83,9 +91,10 @@ def _changed_tables(path: str, run: IdleRun) -> Iterator[str]:
 
 def _like(path: str, runs: Sequence[IdleRun]) -> str:
     """A pattern for a file whose name differs between runs, such as a dated log or a backup of the opened file."""
-    for opened in (name for run in runs for name in run.start if "/" in name and name[0] != "."):
-        if path.startswith(opened) and "/" not in path[len(opened) :] and path != opened:
-            return "*" + glob.escape(path[len(os.path.splitext(opened)[0]) :])  # noqa: PTH122
+    stems = (PurePosixPath(name).stem for run in runs for name in run.start if name.startswith(SAMPLES))
+    if stem := next((stem for stem in stems if stem in path.rpartition("/")[2]), None):
+        first, _, last = path.rpartition("/")[2].partition(stem)
+        return "*" + (f"/{glob.escape(first)}*" if first else "") + glob.escape(last)
     folders = parents_of(path)
     if path.startswith(".") and len(folders) >= _MIN_OWN_DEPTH:
         return glob.escape(folders[-1])

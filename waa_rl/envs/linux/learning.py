@@ -20,7 +20,7 @@ from waa_rl.envs.apps import App, NoiseFacts
 from waa_rl.envs.apps.app import ANY_GEOMETRY, FOLDERS
 from waa_rl.envs.linux.home import home_files, mounts_in_home
 from waa_rl.envs.linux.host import require_programs, require_sandbox
-from waa_rl.envs.linux.idle_noise import IdleRun, lasting_files, noise_in
+from waa_rl.envs.linux.idle_noise import SAMPLES, IdleRun, lasting_files, noise_in
 from waa_rl.envs.linux.known_noise import known_noise
 from waa_rl.envs.linux.launching import start_apps
 from waa_rl.envs.linux.sandbox import Limits, Sandbox
@@ -39,7 +39,6 @@ from waa_rl.files import cache_folder, read_json, write_atomic, write_json
 _VERSION = 1
 _SCREEN = 1280, 800
 _WINDOWS: tuple[Box, ...] = (0, 0, 1024, 640), (130, 90, 770, 570), (256, 20, 1280, 800), (40, 160, 900, 760)
-_SAMPLE_NAMES = "Documents/qalpha", "Downloads/qother/qbeta"
 _SETTLE_SECONDS, _TIMEOUT = 15.0, 180.0
 _MAX_LISTED = 600
 
@@ -97,7 +96,7 @@ async def _learn(app: App, endings: Sequence[str], limits: Limits, folder: Path)
     try:
         bare = await gather_or_cancel(_idle(app, limits, known, window, {}, {}) for window in _WINDOWS[:2])
         made = lasting_files([seen.run for seen in bare], known)
-        samples = [_samples(name, endings) for name in _SAMPLE_NAMES]
+        samples = [_samples(name, endings) for name in SAMPLES]
         pairs = zip(_WINDOWS[2:], samples, strict=True)
         later = await gather_or_cancel(_idle(app, limits, known, window, made, files) for window, files in pairs)
     except Fault as fault:
@@ -117,9 +116,10 @@ async def _idle(app: App, limits: Limits, known: Noise, window: Box, made: State
         write_files(sandbox.home, start)
         await start_apps(sandbox, [app], list(opened), _SETTLE_SECONDS)
         screen, widgets = sandbox.screenshot(), from_records(await sandbox.call("widgets", parts=[]))
+        meanwhile = set(read_state(str(sandbox.home), known.skipper(())))
         await sandbox.call("quit", limit=_SETTLE_SECONDS)
         await sandbox.stop()
-        return _Seen(IdleRun(start, read_state(str(sandbox.home), known.skipper(()))), screen, widgets)
+        return _Seen(IdleRun(start, meanwhile, read_state(str(sandbox.home), known.skipper(()))), screen, widgets)
     finally:
         await sandbox.close()
 

@@ -83,12 +83,13 @@ class Session:
     def start(self, commands: list[list[str]], services: list[tuple[int, list[str]]], limit: float) -> None:
         """Start the services and then the applications. The last one ends up in front."""
         self._servers["the window manager"] = _spawn("openbox", "--sm-disable")
+        self._until(lambda: self._property("_NET_CLIENT_LIST") is not None, "the window manager has not started")
+        _LOG.write_text("")  # From here on it holds the programs' own output.
         if (_MIME / "packages").is_dir():
             _spawn("update-mime-database", str(_MIME)).wait()
         for port, command in services:
             self._servers[f"the service on port {port}"] = _spawn(*command)
             self._until(partial(_listens, port), f"nothing listens on port {port}")
-        self._until(lambda: self._property("_NET_CLIENT_LIST") is not None, "the window manager has not started")
         for place, command in enumerate(commands):
             self._start_application(command, place, limit)
 
