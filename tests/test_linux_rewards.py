@@ -11,7 +11,7 @@ from waa_rl.actions import Done, Fail, Key, Type
 from waa_rl.envs.linux import LinuxEnv
 from waa_rl.envs.linux.known_noise import known_noise
 from waa_rl.envs.templates.library import with_expert
-from waa_rl.envs.templates.source import parse
+from waa_rl.envs.templates.source import read_file
 from waa_rl.envs.templates.steps import finished, read_steps
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError
@@ -21,7 +21,7 @@ WINDOWS_TASKS = {task.id: task for task in WINDOWS.local_tasks().train}
 FILE = Path(__file__).with_name("linux_attempts.yaml")
 ATTEMPTS = {
     (template.written, side.written, name.written): steps
-    for template, sides in parse(FILE.read_text(), FILE).pairs()
+    for template, sides in read_file(FILE, 1, "").pairs()
     for side, attempts in sides.pairs()
     for name, steps in attempts.pairs()
 }

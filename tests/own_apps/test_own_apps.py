@@ -262,6 +262,12 @@ def test_a_program_that_the_sandbox_could_not_start_is_named(tmp_path, mounts, m
         asyncio.run(env.desktops()[0].probe())
 
 
+def test_an_edit_of_its_file_changes_its_templates_fingerprints_but_a_comment_does_not(tmp_path):
+    texts = "command: absent", "command: absent  # mine", "command: absent --safe"
+    first, same, other = (env_of(tmp_path, plain("mine"), {"mine.yaml": text})[0].fingerprint for text in texts)
+    assert first == same != other
+
+
 def test_a_remote_job_gets_the_applications_files_and_packages_and_each_folder_of_templates(tmp_path):
     app = "command: $here/bin/run\nmounts: bin\npackages: not-installed-here\nprofile: {.rc: {copy: rc}}"
     (tmp_path / "apps/bin").mkdir(parents=True)

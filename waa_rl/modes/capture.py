@@ -140,6 +140,7 @@ class _Session:
                 continue
             except Fault as fault:
                 self._entries.append({"instruction": instruction, "verdict": "refused", "reason": f"a fault ({fault})"})
+                write_json(self._run.path / _LIST, self._earlier + self._entries)
                 say(f"A fault ended the recording ({fault}).", "yellow")
                 return None
             except UserError:

@@ -73,6 +73,8 @@ class App:
     noise: NoiseFacts = field(default_factory=NoiseFacts)
     learns_noise: bool = True
     windows: OnWindows | None = None
+    mark: tuple[str, ...] = ()
+    """The texts of a user's file. They enter its templates' fingerprints, as an edit changes the tasks."""
 
     def profile_files(self, geometry: Mapping[str, int]) -> State:
         """`geometry` has the window's x, y, width and height."""

@@ -19,6 +19,7 @@ FORMAT = 1
 HOME = "/home/user"
 """The episode's folder in a sandbox."""
 
+_SHIPPED = Path(__file__).with_name("shipped")
 _BROWSER = "browser"
 _NAME = re.compile("[a-z0-9][a-z0-9_.+-]*")
 _SYSTEM = tuple(map(Path, ("/proc", "/dev", "/sys", "/run")))
@@ -45,7 +46,7 @@ def read_apps(setting: str | None) -> dict[str, App]:
 def own_files(setting: str) -> set[Path]:
     """The applications' files, what their profiles copy, and what they mount of their own folder."""
     found = set()
-    for app in (app for app in read_apps(setting).values() if app is not _shipped().get(app.name)):
+    for app in (app for app in read_apps(setting).values() if app.mark):
         copied = app.profile_files(ANY_GEOMETRY).values()
         found |= {app.file, *(file.source for file in copied if isinstance(file, Copied))}
         for mount in app.mounts:
@@ -57,7 +58,7 @@ def own_files(setting: str) -> set[Path]:
 @cache
 def _shipped() -> dict[str, App]:
     order = "files", "editor", "calculator", "spreadsheet", "writer", _BROWSER
-    return _read_all([Path(__file__).with_name("shipped") / f"{name}.yaml" for name in order], {})
+    return _read_all([_SHIPPED / f"{name}.yaml" for name in order], {})
 
 
 def _read_all(files: list[Path], earlier: Mapping[str, App]) -> dict[str, App]:
@@ -90,7 +91,7 @@ def _read(name: str, file: Path, shipped: Mapping[str, App]) -> App:
         raise root.error("`command` is missing. Give the program, or a `url` for a web application.")
     if len({service.port for service in app.services}) < len(app.services):
         raise fields["services"].error("two services have the same port.")
-    return app
+    return app if file.parent == _SHIPPED else replace(app, mark=tuple(root.texts()))
 
 
 def _added_to(browser: App, given: dict[str, Any]) -> dict[str, Any]:

@@ -64,7 +64,8 @@ class LinuxSettings(TemplateEnv):
         files = with_folders(made | home_files((0, 0, *self.screen()), apps))
         facts = [app.noise for app in self.applications.values()] + [lesson.noise for lesson in lessons]
         noise = known_noise([*facts, NoiseFacts(mounts_in_home(apps))])
-        return Platform(tuple(self.applications), HOME, files=files, noise=noise)
+        marks = {app.name: app.mark for app in apps}
+        return Platform(tuple(self.applications), HOME, files=files, noise=noise, marks=marks)
 
     @cached_property
     def needed_apps(self) -> list[App]:

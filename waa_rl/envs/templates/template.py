@@ -91,6 +91,7 @@ class Template:
         task = [_bare(self._fields[key]) if key in self._fields else None for key in _TASK_KEYS]
         if "allow" in self._fields:
             task.append(_bare(self._fields["allow"]))
+        task += filter(None, map(self._platform.marks.get, self.apps))
         for key, hook in (("setup", first.setup), ("verify", first.verify)):
             if hook:
                 task.append((key, _bare(self._fields[key])))

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,8 @@ class Platform:
     files: State = field(default_factory=dict, repr=False)
     """What the episode's folder holds before a template adds its own files."""
     noise: Noise = field(default_factory=Noise, repr=False)
+    marks: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    """By application, what a fingerprint is to hold of it."""
     needs_open: tuple[str, ...] = ()
     """The applications that cannot start unless a template opens something."""
     for_apps: Callable[[tuple[str, ...], frozenset[str]], "Platform"] | None = field(default=None, repr=False)

@@ -50,7 +50,8 @@ class WindowsLibrary(Library):
     def __init__(self, templates: Sources, apps: str | None = None) -> None:
         self.apps = {name: app for name, app in read_apps(apps).items() if app.windows}
         needs_open = tuple(name for name, app in self.apps.items() if not _on_windows(app).command)
-        platform = Platform(tuple(self.apps), _HOME, windows=True, needs_open=needs_open)
+        marks = {name: app.mark for name, app in self.apps.items()}
+        platform = Platform(tuple(self.apps), _HOME, windows=True, marks=marks, needs_open=needs_open)
         super().__init__(templates, Path(__file__).with_name("templates"), platform)
         for template in self.templates.values():
             if template.first_size > MAX_SET_UP_BYTES:

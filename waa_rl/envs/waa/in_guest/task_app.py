@@ -144,7 +144,7 @@ class Application:
 
 def as_state(parts: list[tuple[Values, State]]) -> State:
     """The registry becomes one settings file, whose keys are the values' paths below HKEY_CURRENT_USER."""
-    flat = {}
+    flat: dict[str, object] = {}
     for values, _ in parts:
         for path, named in values.items():
             flat |= {f"{path}/{name}": data for name, (_, data) in named.items()}
