@@ -12,6 +12,10 @@ from test_linux import AUDIT, episode, follow_expert, named, needs_sandbox, poin
 from waa_rl.actions import types as a
 from waa_rl.envs.apps import read_apps
 from waa_rl.envs.linux import LinuxEnv
+from waa_rl.envs.linux.idle_noise import SAMPLES, IdleRun, noise_in
+from waa_rl.envs.state.files import Stored
+from waa_rl.envs.state.noise import Noise
+from waa_rl.envs.templates.sql import Database
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError
 
@@ -260,6 +264,21 @@ def test_a_program_that_the_sandbox_could_not_start_is_named(tmp_path, mounts, m
     _, env = env_of(tmp_path, plain("mine"), {"mine.yaml": f"command: {tmp_path}/run\n{mounts}"})
     with pytest.raises(UserError, match=message):
         asyncio.run(env.desktops()[0].probe())
+
+
+def test_idle_runs_hide_no_more_than_they_have_changed():
+    def database(seen, *more):
+        made = "create table users (name, seen)", "create table visits (at)", f"insert into users values (7, {seen})"
+        return {"app.db": Stored(Database([(sql, []) for sql in (*made, *more)]).data)}
+
+    def run_with(name):
+        opened = {f"{name}.txt": Stored(b"text")}
+        end = database(2, "insert into visits values (2)") | opened | {f"{name}.txt.bak": Stored(b"text")}
+        return IdleRun(database(1) | opened, {".lock-417"}, end)
+
+    found = noise_in([], [run_with(name) for name in SAMPLES], database(1), Noise())
+    assert found.keys == {"app.db": ["users/*/seen", "visits", "visits/*/at"]}
+    assert set(found.paths) == {"*.txt.bak", ".lock-*"}
 
 
 def test_an_edit_of_its_file_changes_its_templates_fingerprints_but_a_comment_does_not(tmp_path):

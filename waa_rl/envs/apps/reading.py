@@ -86,7 +86,7 @@ def _read(name: str, file: Path, shipped: Mapping[str, App]) -> App:
     given = {_KEYS[key][0]: _KEYS[key][1](node) for key, node in fields.items() if key in _KEYS}
     app = replace(app, **_added_to(app, given)) if "url" in fields else replace(app, **given)
     if "url" in fields:
-        app = replace(app, blank=(f"--app={_url(fields['url'])}",))
+        app = replace(app, command=(*app.command, f"--app={_url(fields['url'])}"), blank=())
     if not (app.command or app.windows):
         raise root.error("`command` is missing. Give the program, or a `url` for a web application.")
     if len({service.port for service in app.services}) < len(app.services):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from waa_rl.envs.apps import NoiseFacts, SettingsFacts
 from waa_rl.envs.linux.sandbox import HOME
 from waa_rl.envs.state.compare import file_changes
-from waa_rl.envs.state.databases import SCHEMA, is_database
+from waa_rl.envs.state.databases import A_ROW, SCHEMA, is_database
 from waa_rl.envs.state.files import CONTENT, File, State, Stored, parents_of
 from waa_rl.envs.state.noise import Noise
 from waa_rl.envs.state.settings import are_settings, read_settings
@@ -86,7 +86,11 @@ def _changed_tables(path: str, run: IdleRun) -> Iterator[str]:
         yield CONTENT
         return
     for change in file_changes(path, old, new):
-        yield glob.escape(change.key if change.key.startswith(f"{SCHEMA}/") else change.key.partition("/")[0])
+        table, column = (glob.escape(part) for part in (change.key.partition("/")[0], change.key.rpartition("/")[2]))
+        if table == SCHEMA:
+            yield glob.escape(change.key)
+        else:  # A column such as the time of the last visit must not hide the rest of its table.
+            yield table if A_ROW in (change.before, change.after) else f"{table}/*/{column}"
 
 
 def _like(path: str, runs: Sequence[IdleRun]) -> str:
