@@ -21,7 +21,8 @@ def test_every_shipped_combination_composes(hardware):
     # go round, which gives every env each of them.
     others = list(product(*map(options, groups[2:])))
     assert len(others) <= len(options("policy"))
-    for chosen, rest in zip(product(*map(options, groups[:2])), cycle(others)):
+    trainable = [env for env in options("env") if env != "desktop"]
+    for chosen, rest in zip(product(trainable, options("policy")), cycle(others)):
         choices = *chosen, *rest
         host = ["launch.host=gpu"] if "ssh" in choices else []
         config = config_of(f"hardware={hardware}", *map("=".join, zip(groups, choices, strict=True)), *host)

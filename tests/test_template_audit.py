@@ -181,7 +181,8 @@ def test_a_template_that_was_trained_on_is_not_held_out_under_any_name(tmp_path)
 def test_no_vm_time_goes_on_leak_checks_of_a_template():
     task, watch = WaaEnv(templates="shipped").local_tasks().train[0], LeakWatch(Ledger(()), every=1)
     watch.record_episode(task, Episode(task, (), 1.0, "done"))  # as when it asks only for an answer
-    assert not watch.leaking and not watch.control_due(task) and watch.control_due(replace(task, spec={}))
+    assert not watch.leaking and not watch.control_due(task, has_snapshot=False)
+    assert watch.control_due(replace(task, spec={}), has_snapshot=False)
 
 
 @pytest.mark.parametrize("setting", ["mine", "mine/a.yaml"])

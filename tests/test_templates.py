@@ -340,7 +340,13 @@ def test_the_manuals_fragments_make_a_template(tmp_path):
         r"```yaml\n(.*?)```", (Path(__file__).parents[1] / "docs/reference/templates.md").read_text(), re.DOTALL
     )
     head = "app: files\ninstruction: Do it.\nexpert: [&step {key: a, why: So.}, *step, *step]\n"
-    shown = template(tmp_path, head + "".join(block for block in blocks if "app:" not in block))
+    params, files, check, database, hooks, *others = (block for block in blocks if "app:" not in block)
+    for name in ("make-picture", "my_checks.py"):
+        (tmp_path / name).touch()
+    assert template(tmp_path, head + params + hooks).variant(0).verify.function == ("my_checks.py", "is_grey")
+    made = template(tmp_path, head + params + database).variant(0).files["shop.db"]
+    assert made.outline("shop.db")["people/1/city"] == "Oslo"
+    shown = template(tmp_path, "".join([head, params, files, check, *others]))
     shown.variant(0).write(tmp_path / "home")
     assert len(list((tmp_path / "home/Documents").iterdir())) == 7 and len(shown.near_misses) == 4
 
