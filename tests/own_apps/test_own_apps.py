@@ -11,8 +11,9 @@ from test_linux import AUDIT, episode, follow_expert, named, needs_sandbox, poin
 
 from waa_rl.actions import types as a
 from waa_rl.envs.apps import read_apps
-from waa_rl.envs.linux import LinuxEnv
+from waa_rl.envs.linux import LinuxEnv, Widget
 from waa_rl.envs.linux.idle_noise import SAMPLES, IdleRun, noise_in
+from waa_rl.envs.linux.labels import labels_of
 from waa_rl.envs.state.files import Stored
 from waa_rl.envs.state.noise import Noise
 from waa_rl.envs.templates.sql import Database
@@ -279,6 +280,12 @@ def test_idle_runs_hide_no_more_than_they_have_changed():
     found = noise_in([], [run_with(name) for name in SAMPLES], database(1), Noise())
     assert found.keys == {"app.db": ["users/*/seen", "visits", "visits/*/at"]}
     assert set(found.paths) == {"*.txt.bak", ".lock-*"}
+
+
+def test_an_open_menus_item_is_labelled_in_place_of_the_button_of_its_name():
+    button, item = Widget("Delete", "button", (90, 0, 99, 9)), Widget("Delete...", "menu item", (0, 20, 9, 29))
+    assert [label.box for label in labels_of([button, item])] == [item.box]
+    assert [label.box for label in labels_of([button])] == [button.box]
 
 
 def test_an_edit_of_its_file_changes_its_templates_fingerprints_but_a_comment_does_not(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from waa_rl.envs.linux.widgets import Widget
+from waa_rl.envs.linux.widgets import Widget, plain_name
 from waa_rl.episode import Label
 
 _CONTROLS = {
@@ -13,7 +13,11 @@ _CONTROLS = {
 
 
 def labels_of(widgets: Sequence[Widget]) -> list[Label]:
-    return [Label(one.name, one.box) for one in widgets if one.name and one.role in _CONTROLS and not _is_ghost(one)]
+    """While a menu is open, a name means its item and not the toolbar's button, as it does for an expert."""
+    controls = [one for one in widgets if one.name and one.role in _CONTROLS and not _is_ghost(one)]
+    in_menus = {plain_name(one.name) for one in controls if "menu item" in one.role}
+    meant = (one for one in controls if one.role != "button" or plain_name(one.name) not in in_menus)
+    return [Label(one.name, one.box) for one in meant]
 
 
 def _is_ghost(widget: Widget) -> bool:

@@ -116,7 +116,7 @@ def parts_named(targets: Sequence[Target]) -> list[str]:
     return sorted({name.casefold() for name in names})
 
 
-def _plain(text: str) -> str:
+def plain_name(text: str) -> str:
     words = " ".join(text.split()).casefold()
     return words.removesuffix("...").removesuffix("…").removesuffix(":").strip() or words
 
@@ -124,11 +124,11 @@ def _plain(text: str) -> str:
 def _matches(widget: Widget, target: Target) -> bool:
     role = "table cell" if target.cell else target.role and _SAME_ROLE.get(target.role, target.role)
     pairs = (target.cell or target.name, widget.name), (role, widget.role), (target.text, widget.text)
-    if target.line and _plain(target.line) not in map(_plain, widget.text.split("\n")):
+    if target.line and plain_name(target.line) not in map(plain_name, widget.text.split("\n")):
         return False
     if any((state in widget.states) != is_on for state, is_on in target.states):
         return False
-    return all(wanted is None or _plain(wanted) == _plain(found) for wanted, found in pairs)
+    return all(wanted is None or plain_name(wanted) == plain_name(found) for wanted, found in pairs)
 
 
 def lineage(widget: Widget | None) -> list[Widget]:
