@@ -105,6 +105,6 @@ async def test_the_limits_hold_for_all_processes_together(program, setting):
     env = replace(ENV, memory_mb=256, max_processes=100, task_ids=["calculator-enter"])
     async with episode(TASKS["calculator-enter"], env) as (desktop, _):
         with pytest.raises(Fault, match=rf"limit: .*env\.{setting}"):
-            await desktop._sandbox.call("start", command=["sh", "-c", program], limit=5)
+            await desktop._sandbox.call("start", commands=[["sh", "-c", program]], services=[], limit=5)
             await asyncio.sleep(5)
             await desktop.glance()
