@@ -1,7 +1,6 @@
 """Right and wrong attempts at the shipped templates, in real Linux applications."""
 
 import asyncio
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -101,10 +100,13 @@ async def test_calc_cannot_take_the_hosts_memory():
     ids=["processes", "memory"],
 )
 @run_async
-async def test_the_limits_hold_for_all_processes_together(program, setting):
-    env = replace(ENV, memory_mb=256, max_processes=100, task_ids=["calculator-enter"])
-    async with episode(TASKS["calculator-enter"], env) as (desktop, _):
-        with pytest.raises(Fault, match=rf"limit: .*env\.{setting}"):
-            await desktop._sandbox.call("start", commands=[["sh", "-c", program]], services=[], limit=5)
+async def test_the_limits_hold_for_all_processes_together(tmp_path, program, setting):
+    (apps := tmp_path / "apps").mkdir()
+    (apps / "greedy.sh").write_text(f"galculator &\n{program}")
+    (apps / "greedy.yaml").write_text("command: sh $here/greedy.sh\nmounts: greedy.sh\nlearn_noise: false")
+    limits = {"memory_mb": 256, "max_processes": 100}
+    task, env = own_template(tmp_path, "app: greedy\ncheck: {done: exists}", apps=str(apps), **limits)
+    with pytest.raises(Fault, match=rf"limit: .*env\.{setting}"):
+        async with episode(task, env) as (desktop, _):
             await asyncio.sleep(5)
             await desktop.glance()
