@@ -59,6 +59,20 @@ class Agent(ABC):
         return
 
 
+class AgentWrapper(Agent):
+    """Adds something to another agent's `act`, and leaves its episodes and its record of turns to it."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.at_once = agent.at_once
+
+    def playing(self) -> AbstractAsyncContextManager[object]:
+        return self._agent.playing()
+
+    def recorded(self, turns: Sequence[Turn], turn: Turn) -> list[Turn]:
+        return self._agent.recorded(turns, turn)
+
+
 class PromptedAgent(Agent):
     """A model that is shown a prompt and answers in its dialect, wherever it runs."""
 

@@ -5,14 +5,13 @@ import os
 import select
 import sys
 import termios
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable
 from pathlib import Path
 
 from PIL import ImageDraw
 
 from waa_rl.actions import types as a
-from waa_rl.agents.base import Agent, Context
+from waa_rl.agents.base import Agent, AgentWrapper, Context
 from waa_rl.console import say
 from waa_rl.episode import Turn
 
@@ -32,17 +31,12 @@ async def _answer() -> str:
     return line.decode(errors="replace").strip().lower()
 
 
-class Confirming(Agent):
+class Confirming(AgentWrapper):
     def __init__(self, agent: Agent, in_words: Callable[[a.Action], str], picture: Path) -> None:
         """`picture` gets the screen, with a ring around each point of the action."""
-        self._agent, self._in_words, self._picture = agent, in_words, picture
+        super().__init__(agent)
+        self._in_words, self._picture = in_words, picture
         self.was_refused = False
-
-    def playing(self) -> AbstractAsyncContextManager[object]:
-        return self._agent.playing()
-
-    def recorded(self, turns: Sequence[Turn], turn: Turn) -> list[Turn]:
-        return self._agent.recorded(turns, turn)
 
     async def act(self, context: Context) -> Turn | None:
         turn = await self._agent.act(context)

@@ -1,11 +1,11 @@
 """Plays a task once, and keeps what a template is made from: the actions, the widgets, and the states."""
 
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
 from waa_rl.actions import types as a
 from waa_rl.agents import Agent, Context
+from waa_rl.agents.base import AgentWrapper
 from waa_rl.envs.linux import LinuxDesktop, LinuxEnv, Widget
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.state.compare import Change, compare
@@ -51,17 +51,11 @@ class Recording:
         return [act.action.text for act in self.acts if isinstance(act.action, a.Type)]
 
 
-class _Watching(Agent):
+class _Watching(AgentWrapper):
     def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+        super().__init__(agent)
         self.screens: list[list[Widget]] = []
         """One for each turn that points. An agent may merge its other turns."""
-
-    def playing(self) -> AbstractAsyncContextManager[object]:
-        return self._agent.playing()
-
-    def recorded(self, turns: Sequence[Turn], turn: Turn) -> list[Turn]:
-        return self._agent.recorded(turns, turn)
 
     async def act(self, context: Context) -> Turn | None:
         turn = await self._agent.act(context)

@@ -1,28 +1,28 @@
 """`collect.labels=true`: a teacher's episodes give labelled screens too, and names for its clicks."""
 
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from waa_rl.actions.types import Action, Point, points_of
 from waa_rl.agents import Agent, Context
+from waa_rl.agents.base import AgentWrapper
 from waa_rl.data.grounding import screens
 from waa_rl.data.grounding.labels import fair, label_at
 from waa_rl.episode import Episode, Label, Observation, Turn
 
 
-class Labelling(Agent):
+class Labelling(AgentWrapper):
     def __init__(self, teacher: Agent, folder: Path) -> None:
-        self._teacher, self._folder = teacher, folder
-        self.at_once = teacher.at_once
+        super().__init__(teacher)
+        self._folder = folder
         self._labels: WeakKeyDictionary[Observation, list[Label]] = WeakKeyDictionary()
         self._number = max((int(path.stem) + 1 for path in screens.episode_paths(folder, "train")), default=0)
 
     async def act(self, context: Context) -> Turn | None:
         labels = fair(await context.desktop.labels(), context.observation.image)
-        turn = await self._teacher.act(context)
+        turn = await self._agent.act(context)
         if turn is None:
             return None
         self._labels[turn.observation] = labels
@@ -36,13 +36,7 @@ class Labelling(Agent):
         seen = [(one, self._labels[one]) for one in observations if self._labels.get(one)]
         screens.write_episode(screens.episode_path(self._folder, "train", self._number), episode.task, "", seen)
         self._number += 1
-        self._teacher.scored(episode)
-
-    def playing(self) -> AbstractAsyncContextManager[object]:
-        return self._teacher.playing()
-
-    def recorded(self, turns: Sequence[Turn], turn: Turn) -> list[Turn]:
-        return self._teacher.recorded(turns, turn)
+        self._agent.scored(episode)
 
 
 def _named(action: Action, labels: Sequence[Label]) -> dict[str, Point]:

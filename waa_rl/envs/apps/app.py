@@ -1,6 +1,6 @@
 """What an application's file says."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -85,3 +85,8 @@ class App:
 
     def takes(self, path: str) -> bool:
         return path.lower().endswith(tuple(self.opens))
+
+
+def opener_of(path: str, apps: Sequence[App]) -> App:
+    """The first of a task's applications that takes the path's ending, or else the first of all."""
+    return next((app for app in apps if app.takes(path)), apps[0])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from waa_rl.envs.apps import App
-from waa_rl.envs.apps.app import FOLDERS
+from waa_rl.envs.apps.app import FOLDERS, opener_of
 from waa_rl.envs.linux.host import is_installed
 from waa_rl.envs.linux.sandbox import HOME, INSIDE, Sandbox
 
@@ -33,10 +33,9 @@ def launch_command(app: App) -> list[str]:
 
 
 async def start_apps(sandbox: Sandbox, apps: Sequence[App], opened: Sequence[str], limit: float) -> None:
-    """Each path goes to the first application that takes its ending, or else to the first of all."""
     arguments: dict[str, list[str]] = {app.name: [] for app in apps}
     for path in opened:
-        arguments[next((app for app in apps if app.takes(path)), apps[0]).name].append(f"{HOME}/{path}")
+        arguments[opener_of(path, apps).name].append(f"{HOME}/{path}")
     commands = [[*launch_command(app), *(arguments[app.name] or app.blank)] for app in apps]
     services = {one.port: _with_variables(app, one.command) for app in apps for one in app.services}
     await sandbox.call("start", commands=commands[::-1], services=list(services.items()), limit=limit)

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from waa_rl.envs.apps import App, OnWindows, read_apps
+from waa_rl.envs.apps.app import opener_of
 from waa_rl.envs.state.files import State, Stored
 from waa_rl.envs.templates import Variant
 from waa_rl.envs.templates.library import Library
@@ -67,12 +68,10 @@ def _on_windows(app: App) -> OnWindows:
 
 
 def _launches(apps: list[App], paths: list[str]) -> list[tuple[list[str], str | None]]:
-    """Each path goes to the first application that takes its ending, or else to the first of all."""
-    takers = [next((app for app in apps if app.takes(path)), apps[0]) for path in paths]
     found: list[tuple[list[str], str | None]] = []
     for app in apps[::-1]:
         command = list(_on_windows(app).command)
-        own = [(command, path) for path, taker in zip(paths, takers, strict=True) if taker is app]
+        own = [(command, path) for path in paths if opener_of(path, apps) is app]
         found += own or ([(command, None)] if command else [])
     return found
 
