@@ -1,7 +1,8 @@
-"""Real training steps on a random model of Qwen2.5-VL-3B's size, under a 24 GB cap. It downloads nothing.
+"""Real training steps on a random model of a preset's size, under the cap of hardware=g5_xlarge. It downloads nothing.
 
-python benchmarks/gpu_check.py          on CUDA; needs 8 GB of disk for a moment
-python benchmarks/gpu_check.py --toy    the same code on a CPU, at toy size
+python benchmarks/gpu_check.py                         on CUDA; needs up to 10 GB of disk for a moment
+python benchmarks/gpu_check.py policy=qwen2_5_vl_3b    another preset of the Qwen2.5-VL or Qwen3-VL architecture
+python benchmarks/gpu_check.py --toy                   the same code on a CPU, at toy size
 
 It times decoding with and without a CUDA graph, and then trains. Each step has 8 turns with the longest prompt and
 reply that the profile allows, and no two screens alike. It prints as it goes, and gives up after 8 minutes.
@@ -40,22 +41,47 @@ from waa_rl.runs.run_directory import Metrics
 _SCREEN, _SCREEN_MIDDLE = (1920, 1080), (960, 540)
 _TIMED_TOKENS = 128
 _MOST_SECONDS = 450  # leaves half a minute for imports and for deleting the model
+_TOY_VISION = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2}
 _TOY = (
     "policy.dimensions={parameters:2e5,layers:2,hidden:64,intermediate:128,kv_width:32,vocabulary:512}",
     *("policy.max_pixels=50176", "policy.max_new_tokens=16", "hardware.gpus=0", "hardware.host_gib=null"),
 )
 
 
+def _qwen2_5_vl(text: dict[str, Any], head: int, toy: bool, **shared: Any) -> Any:
+    vision: dict[str, Any] = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16}
+    if toy:
+        vision = _TOY_VISION | {"fullatt_block_indexes": [1]}
+    text = text | {"num_attention_heads": text["hidden_size"] // head}
+    vision["out_hidden_size"] = text["hidden_size"]
+    return transformers.Qwen2_5_VLConfig(text_config=text, vision_config=vision, **shared)
+
+
+def _qwen3_vl(text: dict[str, Any], head: int, toy: bool, **shared: Any) -> Any:
+    """The tower is that of the 2B and 4B models. The 4B model's heads are wider in all than its hidden state."""
+    vision: dict[str, Any] = {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "num_heads": 16}
+    vision["deepstack_visual_indexes"] = [5, 11, 17]
+    if toy:
+        vision = _TOY_VISION | {"deepstack_visual_indexes": [0]}
+    heads = 2 ** math.ceil(math.log2(text["hidden_size"] / head))
+    text = text | {"num_attention_heads": heads, "head_dim": head}
+    vision["out_hidden_size"] = text["hidden_size"]
+    return transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **shared)
+
+
+_ARCHITECTURES = {14: (_qwen2_5_vl, "Qwen2_5_VLProcessor"), 16: (_qwen3_vl, "Qwen3VLProcessor")}
+"""By the size of a patch."""
+
+
 def save_random_model(config: Config, folder: Path) -> int:
     """With the dimensions of `config` and a byte-level tokenizer. Returns its number of parameters."""
     size, tiny, toy = config.policy.dimensions, new_processor(), not config.hardware.gpus
-    head = 32 if toy else 128
+    head, patch = 32 if toy else 128, config.policy.pixel_multiple // 2
     text = {
         "vocab_size": size.vocabulary,
         "hidden_size": size.hidden,
         "intermediate_size": size.intermediate,
         "num_hidden_layers": size.layers,
-        "num_attention_heads": size.hidden // head,
         "num_key_value_heads": size.kv_width // head,
         "rope_parameters": {
             "rope_type": "default",
@@ -65,21 +91,14 @@ def save_random_model(config: Config, folder: Path) -> int:
         "bos_token_id": None,
         "eos_token_id": tiny.tokenizer.eos_token_id,
     }
-    vision: dict[str, Any] = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16}
-    if toy:
-        vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "fullatt_block_indexes": [1]}
-    whole = transformers.Qwen2_5_VLConfig(
-        text_config=text,
-        vision_config=vision | {"out_hidden_size": size.hidden},
-        tie_word_embeddings=True,
-        **token_settings(tiny),
-    )
+    architecture, processor = _ARCHITECTURES[patch]
+    whole = architecture(text, head, toy, tie_word_embeddings=True, **token_settings(tiny))
     with torch.device("cpu" if toy else "cuda"):
         model = transformers.AutoModelForImageTextToText.from_config(whole, dtype=torch.bfloat16)
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
-    parts = transformers.Qwen2VLImageProcessor(patch_size=14), tiny.tokenizer, tiny.video_processor
-    transformers.Qwen2_5_VLProcessor(*parts, tiny.chat_template).save_pretrained(folder)
+    parts = transformers.Qwen2VLImageProcessor(patch_size=patch), tiny.tokenizer, tiny.video_processor
+    getattr(transformers, processor)(*parts, tiny.chat_template).save_pretrained(folder)
     return int(model.num_parameters())
 
 
@@ -117,7 +136,7 @@ def time_decoding(policy: Policy, query: Query) -> None:
 def check(folder: Path, toy: bool, overrides: list[str]) -> None:
     settings = "env=sim", f"env.width={_SCREEN[0]}", f"env.height={_SCREEN[1]}", "trainer.steps=2"
     bytewise = "policy.describe_actions=false", "policy.history=0", f"policy.model={folder / 'model'}"
-    chosen = "policy=qwen2_5_vl_3b", *(_TOY if toy else ()), *overrides
+    chosen = *(_TOY if toy else ()), *overrides
     real = config_of("hardware=g5_xlarge", *chosen)
     config = config_of("hardware=g5_xlarge", "wandb.mode=disabled", *settings, *bytewise, *chosen)
     shown, need = longest_turns(config, 0 if toy else memory.prompt_tokens(real)), memory.estimate(real)

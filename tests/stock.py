@@ -40,8 +40,9 @@ def stock_logprobs(model, policy, query, reply, temperature):
     for name, tail in (("input_ids", ids), ("attention_mask", ids * 0 + 1), ("mm_token_type_ids", ids * 0)):
         if name in inputs:
             inputs[name] = torch.cat([inputs[name], tail], dim=1)
+    inputs = {name: value.to(policy.base.device) for name, value in inputs.items()}
     logits = model(**inputs).logits[0, -len(reply) - 1 : -1] / temperature
-    return logits.masked_fill(policy._banned, -torch.inf).log_softmax(-1)[range(len(reply)), reply]
+    return logits.masked_fill(policy._banned, -torch.inf).log_softmax(-1)[range(len(reply)), reply].cpu()
 
 
 def assert_sampled_as_stock(policy, queries, replies, atol=2e-4):

@@ -1,6 +1,7 @@
 """An env's scripted expert, as an agent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from waa_rl.agents.base import Agent, Context
 from waa_rl.envs import Env
@@ -15,7 +16,8 @@ class Expert(Agent):
         desktop = context.desktop
         if not (action := await desktop.expert(context.task)):
             return None
-        return Turn.scripted(context.observation, action, "expert", desktop.expert_reasoning(), desktop.expert_places())
+        turn = Turn.scripted(context.observation, action, "expert", desktop.expert_reasoning(), desktop.expert_places())
+        return replace(turn, problem="it is a mistake, made to show a recovery") if desktop.expert_erred() else turn
 
 
 def require_expert(key: str, env: Env, tasks: Sequence[Task], fix: str = _USE_DEMONSTRATIONS) -> None:

@@ -28,7 +28,7 @@ async def audit(config: Config, tasks: list[Task], entries: dict[str, Entry], fo
     """Audit the tasks, and add each one's outcome to its entry as soon as it is known."""
     async with Pool(config.env) as pool:
         await pool.check()
-        plans = {task.id: _plan(config, Player(pool), task) for task in tasks}
+        plans = {task.id: tries_for(config, Player(pool), task) for task in tasks}
         finished = count(1)
         waiting = iter(plans.items())
         with progress("audit trial", sum(len(tries) for tries, _ in plans.values())) as show:
@@ -48,7 +48,7 @@ async def audit(config: Config, tasks: list[Task], entries: dict[str, Entry], fo
             await gather_or_cancel(work() for _ in range(len(pool.desktops) + 1))
 
 
-def _plan(config: Config, player: Player, task: Task) -> tuple[list[Try], bool]:
+def tries_for(config: Config, player: Player, task: Task) -> tuple[list[Try], bool]:
     """Return the tries, and whether one of them should be paid. Training and held-out variants alternate."""
     library = getattr(config.env, "library", None)
     if not (task.template and isinstance(library, Library)):

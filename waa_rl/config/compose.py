@@ -54,13 +54,17 @@ def as_typed(argument: str) -> str:
     return f"{key}={QuotedString(escaped(sentence), Quote.single).with_quotes()}"
 
 
+_IMPLIED = {"mode=capture": ("env=linux", "policy=person"), "mode=discover": ("env=linux",)}
+
+
 def with_implied(arguments: list[str]) -> list[str]:
-    """Capturing is done by a person in Linux applications, unless the command says otherwise."""
+    """Add the options that a mode needs, unless the command says otherwise."""
     given = {argument.lstrip("+").partition("=")[0] for argument in arguments}
-    if "mode=capture" not in arguments or "experiments" in given:
+    mode = next((argument for argument in arguments if argument in _IMPLIED), None)
+    if mode is None or "experiments" in given:
         return arguments
-    implied = [option for option in ("env=linux", "policy=person") if option.partition("=")[0] not in given]
-    place = arguments.index("mode=capture")
+    implied = [option for option in _IMPLIED[mode] if option.partition("=")[0] not in given]
+    place = arguments.index(mode)
     return [*arguments[:place], *implied, *arguments[place:]]
 
 

@@ -394,6 +394,17 @@ class CaptureConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiscoverConfig(Settings):
+    apps: Sources | None = None
+    minutes: Positive = 30.0
+
+    @property
+    def names(self) -> list[str]:
+        given = [self.apps] if isinstance(self.apps, str) else self.apps or []
+        return list(dict.fromkeys(name.strip().casefold() for name in given))
+
+
+@dataclass(frozen=True, kw_only=True)
 class VmsConfig(Settings):
     action: Literal["up", "status", "reset", "down"] = "status"
     count: PositiveInt = 1
@@ -431,6 +442,7 @@ class Config(Settings):
     record: Operational[RecordConfig]
     report: Operational[ReportConfig]
     capture: Operational[CaptureConfig]
+    discover: Operational[DiscoverConfig]
     serve: Operational[ServeConfig]
     tasks: Operational[TasksConfig]
     validate: Operational[ValidateConfig]

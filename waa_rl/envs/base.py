@@ -64,8 +64,12 @@ class Desktop(ABC):
         """Why the expert chose the action that it has just given, in a sentence. A student can learn to say it."""
         return ""
 
+    def expert_erred(self) -> bool:
+        """Whether that action is wrong on purpose, so that a student sees a recovery from it."""
+        return False
+
     def expert_places(self) -> dict[str, Point]:
-        """The names of that action's points, for a student with `policy.dialect=names`."""
+        """The names of that action's points, for a student that names what it aims at."""
         return {}
 
     async def labels(self) -> list[Label]:

@@ -21,6 +21,7 @@ from waa_rl.errors import UserError, named, warn_once
 from waa_rl.files import visible_files, write_json
 from waa_rl.launch.inputs import Input, Inputs
 from waa_rl.models import memory
+from waa_rl.models.families import family_of_dialect
 from waa_rl.report.wandb_log import api_key, own_setting
 from waa_rl.runs.workload import Workload
 
@@ -101,7 +102,9 @@ def _package_files(source: Path, data: list[str]) -> Iterator[Path]:
 
 def system_packages(config: Config) -> list[str]:
     """Return the Debian packages to install. Only a rented machine gets any; the user's own is left alone."""
-    return config.env.system_packages() if config.launch.name == "sky" else []
+    dialects = config.policy.dialect, str(config.overnight.student.get("dialect", config.policy.dialect))
+    of_the_policy = {package for name in dialects for package in family_of_dialect(name).programs.values()}
+    return [*config.env.system_packages(), *sorted(of_the_policy)] if config.launch.name == "sky" else []
 
 
 def job_arguments(config: Config, workload: Workload) -> list[str]:

@@ -1,7 +1,6 @@
 """`mode=capture`: someone does a task once, and it becomes an audited template."""
 
 import asyncio
-import shutil
 import tempfile
 import time
 from dataclasses import replace
@@ -15,6 +14,7 @@ from waa_rl.agents.person.scores import Score, Scores
 from waa_rl.authoring.audit import Entry, audit, write_page
 from waa_rl.authoring.capture.capturing import Capture, Start, env_at, name_for, record_task, with_template
 from waa_rl.authoring.capture.recording import Recording, Refusal
+from waa_rl.authoring.capture.writing import move_template
 from waa_rl.authoring.trials import CLEAN
 from waa_rl.config.schema import EXPERT, CaptureConfig, Config
 from waa_rl.console import duration, say
@@ -79,12 +79,8 @@ class CaptureMode(RunMode):
             raise UserError('A model needs to be told the task. Add capture.instruction="...", or use policy=person.')
         if len(settings.instruction) > MAX_INSTRUCTION:
             raise UserError(f"capture.instruction has over {MAX_INSTRUCTION} characters. Shorten it.")
-        start, known = start_of(settings), env.applications
-        for name in [name for name in start.apps or [""] if name not in known]:
-            raise UserError(
-                f"capture.app={name}: there is no such application.{suggest(name, known)} Choose from "
-                f"{', '.join(known)}, or put NAME.yaml in a folder and name that in env.apps."
-            )
+        start = start_of(settings)
+        env.require_known("capture.app", start.apps)
         platform = env.platform().narrowed(tuple(start.apps), {suffix_of(path) for path in start.open})
         given = *start.files, *platform.given_paths
         if absent := [path for path in start.open if path not in given]:
@@ -189,11 +185,7 @@ class _Session:
         await audit(replace(self._run.config, env=env), [task], {name: found}, folder)
         verdict = found["audit"]["verdict"]
         if verdict == CLEAN:
-            (folder / _TEMPLATES).mkdir(exist_ok=True)
-            for made in (path.with_name(f"{name}-files"), path):
-                if made.exists():
-                    shutil.move(made, folder / _TEMPLATES)
-            path = folder / _TEMPLATES / path.name
+            path = move_template(path, folder / _TEMPLATES)
         reason = f"its audit is not clean: {'; '.join(found['issues'])}" if verdict != CLEAN else ""
         return found | {"verdict": verdict, "reason": reason, "template": str(path.relative_to(folder)), "notes": notes}
 

@@ -4,13 +4,13 @@ import asyncio
 import re
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from waa_rl.actions.prompt import Prompt
 from waa_rl.agents import Context, PromptedAgent
 from waa_rl.concurrency import yield_to_others
-from waa_rl.episode import Episode, Query, Reply, Seed, Turn
+from waa_rl.episode import Episode, Observation, Query, Reply, Seed, Task, Turn
 from waa_rl.policy.executor import ModelExecutor
 from waa_rl.policy.policy import Policy
 
@@ -36,7 +36,13 @@ class LocalAgent(PromptedAgent):
         self._worker: asyncio.Task[None] | None = None
 
     async def reply(self, query: Query, context: Context) -> Reply:
-        return await self.sample(query, context.seed, context.temperature)
+        reply = await self.sample(query, context.seed, context.temperature)
+        screens = [*(turn.observation for turn in context.turns), context.observation]
+        return replace(reply, places=self.policy.places_in(reply, screens))
+
+    def query(self, task: Task, turns: Sequence[Turn], seen: Observation, *, own: bool = True) -> Query:
+        told = replace(task, instruction=self.policy.task_text(task.instruction, seen))
+        return super().query(told, turns, seen, own=own)
 
     async def sample(self, query: Query, seed: Seed, temperature: float) -> Reply:
         self._note(query.prompt)
@@ -48,7 +54,7 @@ class LocalAgent(PromptedAgent):
 
     def imitate(self, episode: Episode, number: int) -> Turn:
         """Rewrite another actor's turn with this model's prompt and tokens. Call this on the executor."""
-        *past, turn = map(self._within_reach, episode.turns[: number + 1])
+        *past, turn = map(self._within_reach, self._renamed(episode.turns[: number + 1]))
         assert turn.action is not None
         places = turn.reply.places
         shown, taught = self.builder.demonstrated(turn.action, turn.observation.size, turn.reasoning, places)
@@ -57,6 +63,12 @@ class LocalAgent(PromptedAgent):
         prompt = replace(query.prompt, prefill=shown)
         reply = Reply(taught, self.policy.tokens_of(taught), places=places)
         return replace(turn, prompt=prompt, reply=reply, earlier=query.earlier)
+
+    def _renamed(self, turns: Sequence[Turn]) -> Iterator[Turn]:
+        screens = [turn.observation for turn in turns]
+        for count, turn in enumerate(turns, 1):
+            places = self.policy.own_names(turn.reply.places, screens[:count])
+            yield replace(turn, reply=replace(turn.reply, places=places))
 
     def _within_reach(self, turn: Turn) -> Turn:
         """Keep only as many final sentences of the reasoning as fit in a reply, which would otherwise be cut off."""

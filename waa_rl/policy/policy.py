@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
+from waa_rl.actions.dialects.spaces import Places
 from waa_rl.actions.messages import Message
 from waa_rl.config.schema import GroundingConfig, HardwareConfig, PolicyConfig
 from waa_rl.episode import Label, Observation, Query, Reply, Seed
@@ -54,6 +55,20 @@ class Policy:
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    # A family that reads the screen's text overrides these three. `screens` are an episode's so far.
+
+    def task_text(self, instruction: str, screen: Observation) -> str:
+        """The task as the model is told it on this screen."""
+        return instruction
+
+    def places_in(self, reply: Reply, screens: Sequence[Observation]) -> Places:
+        """The points of the names in one of its replies."""
+        return reply.places
+
+    def own_names(self, places: Places, screens: Sequence[Observation]) -> Places:
+        """Another actor's points, under the names by which this policy would find them."""
+        return places
 
     # A family with a `head_file` overrides these three.
 

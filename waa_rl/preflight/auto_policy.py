@@ -51,8 +51,9 @@ def choose(policy: PolicyConfig, auto: Collection[str], *, fetch: bool, loads_he
         if final("prompt") == "plain":
             raise UserError("policy.wording has the phrases of a native prompt. Add policy.prompt=native.")
         Wording(family_of_dialect(final("dialect")).layout.phrases, wording).check(final("dialect"))
-    if final("image_pooling") > 1 and family_of_dialect(final("dialect")).head_file is None:
-        raise UserError(f"policy.image_pooling={final('image_pooling')} needs policy.dialect=names. Leave it out.")
+    if final("image_pooling") > 1 and not family_of_dialect(final("dialect")).dialect.uses_names:
+        pooling = f"policy.image_pooling={final('image_pooling')}"
+        raise UserError(f"{pooling} needs policy.dialect=names or policy.dialect=words. Leave it out.")
     if policy.local:
         _check_pixel_multiple(source, final("pixel_multiple"))
         _warn_of_dialect(source, final("dialect"))

@@ -62,12 +62,15 @@ def student_settings(config: Config) -> Mapping[str, Any]:
     """The `policy` settings that a night changes from teaching on."""
     has_real_labels = config.env.has_labels and not config.env.instant
     source = ModelSource(config.policy)
-    suited = source.family.student if has_real_labels else {}
+    own, usual = config.overnight.student, source.family.student
+    # Discovered tasks lead through dialogs, which may not fit the usual student's screen.
+    default = source.family.student_of_dialogs if config.discover.names else None
+    dialect = own.get("dialect", default or usual.get("dialect"))
+    is_suited = has_real_labels and usual and dialect in (usual.get("dialect"), source.family.student_of_dialogs)
+    suited = {**usual, "dialect": dialect} if is_suited else {}
     if suited and source.trained_prompt.get("dialect") == suited.get("dialect"):  # It has been a student before.
         suited = {key: value for key, value in suited.items() if key not in source.trained_prompt}
-    own = config.overnight.student
-    is_same_dialect = own.get("dialect", suited.get("dialect")) == suited.get("dialect")
-    return {**suited, **own} if is_same_dialect else own
+    return {**suited, **own}
 
 
 def _saving_episodes(config: Config, auto: Collection[str], is_night: bool) -> dict[str, Choice]:

@@ -4,6 +4,7 @@ import filecmp
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -75,17 +76,20 @@ def _check_policy(config: Config) -> None:
     policy = config.policy
     if policy.family is not None:
         family_named(policy.family)
-    has_head = family_of_dialect(policy.dialect).head_file is not None
+    family = family_of_dialect(policy.dialect)
     one_token = policy.pixel_multiple**2
     if policy.max_pixels < one_token:
         raise UserError(f"policy.max_pixels={policy.max_pixels} is less than one image token. Use {one_token} or more.")
-    if has_head and policy.remote:
+    if family.dialect.uses_names and policy.remote:
         raise UserError(
             f"policy.dialect={policy.dialect} needs the model's pointer, which no server runs. Load the model here."
         )
     if not policy.local:
         return
     runs_here = config.launch.name == "local" and not config.dry_run
+    for program, package in family.programs.items():
+        if runs_here and not shutil.which(program):
+            raise UserError(f"policy.dialect={policy.dialect} needs {program}. Run: sudo apt install {package}")
     if policy.load_in_4bit and runs_here and not find_spec("bitsandbytes"):
         raise UserError("policy.load_in_4bit=true needs bitsandbytes. Install it: pip install 'bitsandbytes>=0.50'")
     if folder := ModelSource(policy).folder:

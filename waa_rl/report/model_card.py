@@ -107,7 +107,8 @@ def model_card(
     if run:
         facts |= _training(run, step)
     facts["trained on"] = trained or "not recorded"
-    head_file = family_of_dialect(policy.dialect).head_file
+    family = family_of_dialect(policy.dialect)
+    finder = family.head_file or next(iter(family.programs), None)
     parts = [
         f"---\n{yaml.safe_dump(head | ({'base_model': base} if on_hub else {}), sort_keys=False)}---",
         "# A desktop agent, exported by waa_rl",
@@ -119,7 +120,7 @@ def model_card(
         *(_adapter(policy, dtype, survival) if has_adapter else ()),
         "## Use",
         _block(_USE),
-        _HEAD.format(head_file) if head_file else _TRANSFORMERS,
+        _HEAD.format(finder) if finder else _TRANSFORMERS,
         "The model scores as above only with the prompt that it was trained on, which waa_rl builds from these "
         "settings in `waa_rl.json`.",
         _block(yaml.safe_dump(manifest["prompt"], sort_keys=False, allow_unicode=True)),

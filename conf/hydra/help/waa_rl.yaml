@@ -21,6 +21,8 @@ template: |
     serve      offer the toy desktop on this machine as if it were a VM
     validate   test the VMs and the model, and estimate how many hours the run will take
     capture    do a task once in capture.app, and get an audited template of it
+    discover   explore discover.apps, and get audited templates of what they can do
+    learn_app  discover, and then teach the model in one night (use experiments=learn_app)
     tasks      list the tasks and their known problems; tasks.audit=true tries each on a desktop
     collect    record demonstrations from a script, a stronger model or yourself
     sft        teach the model to imitate the demonstrations in sft.data

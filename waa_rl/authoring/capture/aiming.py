@@ -69,33 +69,35 @@ def _fractions(widget: Widget, point: a.Point) -> tuple[float, float]:
     return round(x, 3), round(y, 3)
 
 
+def target_for(widget: Widget, widgets: Sequence[Widget], values: Sequence[str] = ()) -> Target | None:
+    return next((one for one in _ways_to_name(widget, widgets, values) if find(one, widgets) is widget), None)
+
+
 def _target(action: a.Action, point: a.Point, widgets: Sequence[Widget], values: Sequence[str]) -> Target:
     widget = widget_at(point, widgets, takes_words=isinstance(action, a.DoubleClick | a.TripleClick | a.RightClick))
-    if widget:
+    if widget and (target := target_for(widget, widgets, values)):
         is_area = widget.role in _AREAS and (widget.role != "text" or widget.box[3] - widget.box[1] > _MAX_LINE_HEIGHT)
         is_off_centre = widget.role == "spin button" and widget.box[2] - point[0] < _ARROWS_WIDTH
-        for target in _ways_to_name(widget, widgets, values):
-            if find(target, widgets) is widget:
-                return replace(target, at=_fractions(widget, point)) if is_area or is_off_centre else target
+        return replace(target, at=_fractions(widget, point)) if is_area or is_off_centre else target
     window = next((one for one in widgets if one.role == TOP_WINDOW and one.holds(point)), None)
     if window is None:
         raise Refusal(f"the point {point} is on no widget, and outside the window in front")
     return Target(role=TOP_WINDOW, at=_fractions(window, point))
 
 
-def _written(target: Target, params: Parameters) -> Any:
+def written_target(target: Target, params: Parameters) -> Any:
     at = [f"{part:g}" for part in target.at]
     if target.role == TOP_WINDOW:
         return {"point": at}
     parts = {
         "name": target.name and params.asked(target.name),
         "role": target.role,
-        "in": target.inside and _written(target.inside, params),
-        "beside": target.beside and _written(target.beside, params),
+        "in": target.inside and written_target(target.inside, params),
+        "beside": target.beside and written_target(target.beside, params),
         "nth": target.nth and str(target.nth),
         "at": at if target.at != (0.5, 0.5) else None,
     }
-    given = {key: value for key, value in parts.items() if value}
+    given = {key: value for key, value in parts.items() if value} | {k: str(on).lower() for k, on in target.states}
     return given["name"] if given.keys() == {"name"} else given
 
 
@@ -109,7 +111,7 @@ def expert_steps(acts: Sequence[Act], params: Parameters) -> list[dict[str, Any]
     for act in acts:
         action, kind = act.action, a.name_of(act.action)
         targets = [_target(action, point, act.widgets, params.data_values) for point in a.points_of(action)]
-        aimed = [_written(target, params) for target in targets]
+        aimed = [written_target(target, params) for target in targets]
         why = f"I {_VERBS.get(kind, kind.replace('_', '-'))} {' to '.join(map(_in_words, targets))}."
         match action:
             case a.Type(text):  # A template's text may have a line end or a tab only as its last character.

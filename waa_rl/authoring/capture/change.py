@@ -30,14 +30,16 @@ def _is_database(recording: Recording, path: str) -> bool:
     return isinstance(file, Stored) and is_database(file.data)
 
 
+def is_work(recording: Recording, change: Change) -> bool:
+    """Whether the change is to the user's own data, and not to what the application keeps of itself."""
+    return not change.path.startswith(".") or _is_database(recording, change.path)
+
+
 def effect_of(recording: Recording, replay: Recording) -> Effect:
     """What a replay does otherwise is no part of the task, provided that the user would not notice it."""
     changes, again = recording.changes(), replay.changes()
     today = datetime.now(UTC).date().isoformat()
     typed = [piece.strip() for text in recording.typed() for piece in re.split(r"[\n\t]", text) if piece.strip()]
-
-    def is_work(change: Change) -> bool:
-        return not change.path.startswith(".") or _is_database(recording, change.path)
 
     def is_dated(change: Change) -> bool:
         is_stamp = today in (change.after or "") and not any(today in piece for piece in typed)
@@ -45,13 +47,13 @@ def effect_of(recording: Recording, replay: Recording) -> Effect:
 
     varying = [change for change in (*changes, *again) if change not in changes or change not in again]
     both = {change[:2] for change in changes} & {change[:2] for change in again}
-    for change in filter(is_work, varying):
+    for change in (change for change in varying if is_work(recording, change)):
         if not (_is_database(recording, change.path) and change[:2] in both and change.after not in typed):
             lack = "lacks" if change in changes else "also makes"
             raise Refusal(f"it does not replay: the replay {lack} this change: {change}")
     steady = [change for change in changes if change in again and not is_dated(change)]
-    has_work = any(map(is_work, steady))
-    asked = [change for change in steady if is_work(change) or not has_work or makes_a_choice(recording.acts)]
+    work = [change for change in steady if is_work(recording, change)]
+    asked = work if work and not makes_a_choice(recording.acts) else steady
     if not asked:
         raise Refusal(f"it does not replay: the replay lacks this change: {changes[0]}")
     return Effect(asked, [change for change in dict.fromkeys((*changes, *again)) if change not in asked])

@@ -1,6 +1,7 @@
 """Writes a template's file, with the files that it starts from."""
 
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from waa_rl.envs.state.files import File, State, parents_of, suffix_of
 from waa_rl.files import write_atomic
 
 _PLAIN = re.compile(r"[\w$.][\w$./+()=* -]*(?<! )")
-_MAX_TEXT_BYTES, _MAX_FLOW_LENGTH = 20_000, 100
+_MAX_TEXT_BYTES, _MAX_FLOW_LENGTH, _MAX_HIDDEN_LINES = 20_000, 100, 40
 
 
 def inline_form(path: str, file: File, params: Parameters) -> Any:
@@ -26,7 +27,8 @@ def inline_form(path: str, file: File, params: Parameters) -> Any:
         text = file.data.decode()
         lines = text.removesuffix("\n").split("\n")
         is_plain = all(line.replace("\t", "").isprintable() for line in lines) and len(text) <= _MAX_TEXT_BYTES
-        if is_plain and suffix_of(path) != ".csv":
+        is_long_profile = path.startswith(".") and len(lines) > _MAX_HIDDEN_LINES
+        if is_plain and suffix_of(path) != ".csv" and not is_long_profile:
             if text.endswith("\n"):
                 return list(map(params.stored, lines))
             return params.stored(text) if len(lines) == 1 else None
@@ -50,6 +52,16 @@ def write_template(path: Path, fields: Mapping[str, Any], files: State, params: 
             written[params.stored(name)] = {"copy": str(copy).replace("$", "$$")}
     given = {key: value for key, value in {**fields, "files": written}.items() if value}
     write_atomic(path, "".join(f"{line}\n" for line in _lines(given, is_top=True)))
+
+
+def move_template(path: Path, folder: Path) -> Path:
+    """Move a written template, with the files that it copies."""
+    folder.mkdir(exist_ok=True)
+    copies = path.with_name(f"{path.stem}-files")
+    if copies.exists():
+        shutil.rmtree(folder / copies.name, ignore_errors=True)  # A run that was killed may have moved only these.
+        copies.rename(folder / copies.name)
+    return path.replace(folder / path.name)
 
 
 def _text(text: str) -> str:

@@ -114,19 +114,27 @@ class LinuxDesktop(TemplateDesktop):
 
     async def widgets(self) -> list[Widget]:
         """List every visible widget, including cells and words, in the order of the accessibility tree."""
-        return from_records(await self._sandbox.call("widgets", parts=None))
+        return from_records(await self.widget_records(None))
+
+    async def widget_records(self, parts: list[str] | None) -> list[dict[str, Any]]:
+        """The widgets as plain data. `parts` names the only cells and words that are wanted."""
+        records: list[dict[str, Any]] = await self._sandbox.call("widgets", parts=parts)
+        return records
 
     async def labels(self) -> list[Label]:
         return labels_of(await self.widgets())
 
     async def _records(self, targets: Sequence[Target]) -> list[dict[str, Any]]:
-        return await self._sandbox.call("widgets", parts=parts_named(targets)) if targets else []
+        return await self.widget_records(parts_named(targets)) if targets else []
 
     async def expert(self, task: Task) -> Action | None:
         return self._script.next_action(from_records(await self._records(self._script.targets)))
 
     def expert_reasoning(self) -> str:
         return self._script.reasoning
+
+    def expert_erred(self) -> bool:
+        return self._script.is_mistake
 
     @property
     def expert_lost(self) -> str:
@@ -142,7 +150,7 @@ class LinuxDesktop(TemplateDesktop):
             records = await self._last_widgets()
             failure = variant.wrong_ending(final_action) or self._wrong_screen(records)
             if not failure:
-                state = await self._last_state()
+                state = await self.last_state()
                 failure = await off_loop(partial(variant.failure, state), inline=False)
                 if variant.verify and not failure:
                     failure = await self._hooks.failure(variant.verify, state)
@@ -154,7 +162,8 @@ class LinuxDesktop(TemplateDesktop):
         finally:
             await self.close()
 
-    async def _last_state(self) -> State:
+    async def last_state(self) -> State:
+        """Close the applications, and read what they have left."""
         await self._sandbox.call("quit", limit=self._long_limit)  # Many settings are written only now.
         await self._sandbox.stop()  # Nothing may change HOME while it is read.
         return await off_loop(partial(self._variant.read, self._sandbox.home), inline=False)

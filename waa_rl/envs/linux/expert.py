@@ -17,6 +17,7 @@ class Script:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.reasoning = ""
         self.named_points: dict[str, Point] = {}  # the last action's points, for targets that a name alone identifies
+        self.is_mistake = False  # whether the last action was wrong on purpose
         self.lost = ""  # once the expert gives up: what it looked for, and what it saw instead
         self._count = len(steps)
         self._steps = deque(steps)
@@ -29,7 +30,7 @@ class Script:
     def next_action(self, widgets: Sequence[Widget]) -> Action | None:
         if not self._steps:
             return None
-        self.named_points = {}
+        self.named_points, self.is_mistake = {}, False
         points = []
         for target in self.targets:
             widget = find(target, widgets)
@@ -37,9 +38,10 @@ class Script:
                 return self._missing(target, widgets)
             points.append(widget.point(target.at))
         step = self._steps.popleft()
-        self.reasoning, self._waits = step.why, 0
+        self.reasoning, self.is_mistake, self._waits = step.why, step.is_mistake, 0
         for target, point in zip(step.targets, points, strict=True):
-            if target.name and not (target.nth or target.beside) and target.at == (0.5, 0.5):
+            is_anywhere = target.at == (0.5, 0.5) or (step.kind == "triple_click" and target.at[1] == 0.5)
+            if target.name and not (target.nth or target.beside) and is_anywhere:
                 self.named_points[target.name] = point
         return step.action(*points)
 

@@ -1,5 +1,6 @@
 """The settings of `env=linux`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from waa_rl.envs.linux.sandbox import HOME, Limits
 from waa_rl.envs.state.files import State, with_folders
 from waa_rl.envs.templates import TemplateEnv
 from waa_rl.envs.templates.variant import Platform
+from waa_rl.errors import UserError, suggest
 from waa_rl.settings import Auto, Count, NonNegative, Operational, Positive, PositiveInt
 
 _USUAL_MEMORY_MB, _USUAL_PIXELS, _BYTES_PER_PIXEL = 768, 1280 * 800, 96
@@ -52,6 +54,15 @@ class LinuxSettings(TemplateEnv):
     @cached_property
     def applications(self) -> dict[str, App]:
         return {name: app for name, app in read_apps(self.apps).items() if app.command}
+
+    def require_known(self, key: str, names: Sequence[str]) -> None:
+        """`names` are the applications that the setting `key` gives. It must give one."""
+        known = self.applications
+        for name in [name for name in names or [""] if name not in known]:
+            raise UserError(
+                f"{key}={name}: there is no such application.{suggest(name, known)} Choose from "
+                f"{', '.join(known)}, or put NAME.yaml in a folder and name that in env.apps."
+            )
 
     def platform(self) -> Platform:
         return Platform(tuple(self.applications), HOME, for_apps=cache(self._platform_of))

@@ -38,6 +38,8 @@ class Widget:
     parent: "Widget | None" = field(default=None, repr=False, compare=False)
     states: frozenset[str] = frozenset()
     """Which of checked, selected and enabled it is."""
+    caption: str = ""
+    """The label beside a field that has no name, or beside a combo box, which is often named after its value."""
 
     def point(self, at: tuple[float, float] = (0.5, 0.5)) -> Point:
         """Return the pixel at these fractions of the widget's width and height."""
@@ -67,8 +69,11 @@ def from_records(records: Sequence[Mapping[str, Any]], without: Obstacle | None 
         parent = None if record["parent"] is None else widgets[record["parent"]]
         role = _SAME_ROLE.get(record["role"], record["role"])
         name = _MEMORY_USAGE.sub("", record["name"]) if role == "page tab" else record["name"]
-        name = name.strip() or (_label_beside(record, records) if role in _FIELDS else "")
-        widgets.append(Widget(name, role, tuple(record["box"]), record["text"], parent, frozenset(record["states"])))
+        caption = (
+            _label_beside(record, records) if role in _FIELDS and (role == "combo box" or not name.strip()) else ""
+        )
+        box, states = tuple(record["box"]), frozenset(record["states"])
+        widgets.append(Widget(name.strip() or caption, role, box, record["text"], parent, states, caption))
     return [
         widget
         for widget, record in zip(widgets, records, strict=True)
@@ -123,11 +128,13 @@ def plain_name(text: str) -> str:
 
 def _matches(widget: Widget, target: Target) -> bool:
     role = "table cell" if target.cell else target.role and _SAME_ROLE.get(target.role, target.role)
-    pairs = (target.cell or target.name, widget.name), (role, widget.role), (target.text, widget.text)
+    pairs = [(target.cell or target.name, widget.name), (role, widget.role), (target.text, widget.text)]
     if target.line and plain_name(target.line) not in map(plain_name, widget.text.split("\n")):
         return False
     if any((state in widget.states) != is_on for state, is_on in target.states):
         return False
+    if target.name and widget.caption and role == widget.role and plain_name(target.name) == plain_name(widget.caption):
+        pairs = pairs[1:]
     return all(wanted is None or plain_name(wanted) == plain_name(found) for wanted, found in pairs)
 
 

@@ -19,7 +19,7 @@ _TARGETED = ("click", "double_click", "triple_click", "right_click", "middle_cli
 _CHORDS = ("key", "key_down", "key_up")
 _KINDS = (*_TARGETED, "drag", "scroll", "type", *_CHORDS, "wait", "done", "fail")
 _ACTION_KEYS = (*_KINDS, "keys")
-_STEP_KEYS = (*_ACTION_KEYS, "to", "on", "notches", "why")
+_STEP_KEYS = (*_ACTION_KEYS, "to", "on", "notches", "why", "mistake")
 _EXTRAS = {"drag": (("to",), ()), "scroll": (("on",), ("notches",))}
 """The keys that a kind of step needs, and those that it may have."""
 
@@ -60,6 +60,8 @@ class Step:
     why: str = ""
     targets: tuple[Target, ...] = ()
     details: dict[str, Any] = field(default_factory=dict, hash=False)
+    is_mistake: bool = False
+    """It is played, so that the next steps can show a recovery, but it is not taught."""
 
     def action(self, *points: Point) -> Action:
         """Return the step's action, given the points at which its targets were found."""
@@ -139,7 +141,7 @@ def _step(node: Node, reasons: bool) -> Step:
     value = fields[written[0]]
     needed, allowed = _EXTRAS.get(kind, ((), ()))
     if needed or fields.keys() != {*written, "why"}:  # Most steps are just an action and its reason.
-        node.fields([*written, *needed, *allowed, "why"], [*needed, "why"] if reasons else needed)
+        node.fields([*written, *needed, *allowed, "why", "mistake"], [*needed, "why"] if reasons else needed)
     aimed = [value] if kind in (*_TARGETED, "drag") else []
     aimed += [fields[key] for key in needed]
     details: dict[str, Any] = {}
@@ -156,7 +158,7 @@ def _step(node: Node, reasons: bool) -> Step:
     elif kind == "done":
         details["answer"] = value.text()
     why = " ".join(fields["why"].filled().split()) if "why" in fields else ""
-    step = Step(kind, why, tuple(map(read_target, aimed)), details)
+    step = Step(kind, why, tuple(map(read_target, aimed)), details, "mistake" in fields and fields["mistake"].flag())
     try:
         if details:  # An action that only points cannot be invalid.
             step.action(*[(0, 0)] * len(aimed))

@@ -52,6 +52,8 @@ class Family:
     """A subclass of `Policy`, for a family that does more than sample from one model."""
     head_file: str | None = None
     """The file, beside the adapter, of a head that its policy trains on labelled screens. No server runs that head."""
+    programs: Mapping[str, str] = field(default_factory=dict)
+    """The programs that its policy runs, each with its Debian package."""
 
     # What suits it
 
@@ -59,6 +61,8 @@ class Family:
     """The screen size at which it can read, for an env that leaves its size as `auto`."""
     student: Mapping[str, Any] = field(default_factory=dict)
     """The `policy` settings with which a night teaches it, in real applications that can name their widgets."""
+    student_of_dialogs: str | None = None
+    """The dialect that takes the place of its `student`'s, where the screen must be large enough for any dialog."""
 
     @property
     def dialect_name(self) -> str:

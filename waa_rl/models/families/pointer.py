@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from typing import ClassVar
 
 from waa_rl.actions import types as a
 from waa_rl.actions.dialects.base import Frame
@@ -14,8 +15,6 @@ from waa_rl.actions.types import InvalidAction, Point
 from waa_rl.models.families import smolvlm
 
 _KEYS = {"": "on", "end_": "to"}
-_AIMED = {"click": "click", "double-click": "double_click", "right-click": "right_click", "hover": "move"}
-_PHRASE = re.compile(rf"({'|'.join(_AIMED)}|type|enter|press) (\S(?:.*\S)?)|done")
 
 
 class Names(Calls):
@@ -25,6 +24,11 @@ class Names(Calls):
     """
 
     uses_names = True
+    aimed: ClassVar = {"click": "click", "double-click": "double_click", "right-click": "right_click", "hover": "move"}
+    """The verbs that take a name, with the kinds of their actions."""
+
+    def _phrase(self, text: str) -> re.Match[str] | None:
+        return re.fullmatch(rf"({'|'.join(self.aimed)}|type|enter|press) (\S(?:.*\S)?)|done", text)
 
     def names_in(self, reply: str) -> list[str]:
         """The names that must be found on the screen before `reply` can be parsed."""
@@ -39,7 +43,7 @@ class Names(Calls):
         return f"{super().describe(frame, complete=complete)} {named}"
 
     def _read(self, reply: str, frame: Frame) -> a.Action:
-        if not (phrase := _PHRASE.fullmatch(reply.strip())):
+        if not (phrase := self._phrase(reply.strip())):
             return super()._read(reply, frame)
         verb, rest = phrase.groups()
         match verb:
@@ -49,11 +53,11 @@ class Names(Calls):
                 return a.Type(rest + "\n" * (verb == "enter"))
             case "press":
                 return self._build("key", {"key": rest}, frame)
-        return self._build(_AIMED[verb], {"on": rest}, frame)
+        return self._build(self.aimed[verb], {"on": rest}, frame)
 
     def render(self, action: a.Action, frame: Frame) -> str:
-        phrase = _as_phrase(action, frame)
-        return phrase if phrase.isprintable() and _PHRASE.fullmatch(phrase) else self._as_call(action, frame)
+        phrase = _as_phrase(action, frame, self.aimed)
+        return phrase if phrase.isprintable() and self._phrase(phrase) else self._as_call(action, frame)
 
     def _read_point(self, arguments: Arguments, prefix: str, frame: Frame) -> Point:
         if _KEYS[prefix] not in arguments:
@@ -72,7 +76,7 @@ class Names(Calls):
         return super()._write_point(point, prefix, frame)
 
 
-def _as_phrase(action: a.Action, frame: Frame) -> str:
+def _as_phrase(action: a.Action, frame: Frame, aimed: dict[str, str]) -> str:
     match action:
         case a.Done(""):
             return "done"
@@ -80,7 +84,7 @@ def _as_phrase(action: a.Action, frame: Frame) -> str:
             return "press " + "+".join(keys)
         case a.Type(text):
             return "enter " + text[:-1] if text.endswith("\n") else "type " + text
-    for verb, kind in _AIMED.items():
+    for verb, kind in aimed.items():
         for name, place in frame.places.items():
             if kind == a.name_of(action) and place in a.points_of(action):
                 return f"{verb} {name}"

@@ -33,4 +33,5 @@ FAMILY = Family(
         "max_new_tokens": 20,
         "temperature": 0.8,
     },
+    student_of_dialogs="words",
 )

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from waa_rl.config.parse import defaults_of, parse_policy, policy_auto_keys
 from waa_rl.config.schema import Config, PolicyConfig
@@ -36,7 +36,18 @@ from waa_rl.runs.workload import REINFORCEMENT, Workload
 
 
 class Overnight(RunMode):
-    reads = *PLAYING, "overnight", "collect", "sft", "grounding", "algo", "trainer", "curriculum", "backend", "export"
+    reads: ClassVar[tuple[str, ...]] = (
+        *PLAYING,
+        "overnight",
+        "collect",
+        "sft",
+        "grounding",
+        "algo",
+        "trainer",
+        "curriculum",
+        "backend",
+        "export",
+    )
     ignores = "grounding.evaluate", "record.waa_results", "trainer.eval_repeats", "collect.labels"
     trains_on_verl = True
 
@@ -94,11 +105,16 @@ class Overnight(RunMode):
         recipe = Recipe(job.config, job.workload.teacher, Night.read(run.path), job.config.env.local_tasks())
         return sum((row.cost for row in plan.rows(stages_of(recipe))), Cost())
 
+    def after_stages(self, job: Job, run: Run, night: Night) -> None:
+        """For a mode that measures more before the report is written."""
+        return
+
     def execute(self, job: Job, run: Run) -> float | None:
         night = Night.read(run.path)
         with reported(job.config, run.path), run.recording_outcome():
             if not night.is_over:
                 _run_stages(job, run, night)
+            self.after_stages(job, run, night)
             words.summarise(run, Recipe(job.config, None, night, None), stage=None)
             words.say_outcome(night)
         after: float | None = run.summary["eval_after"]

@@ -131,6 +131,7 @@ class Recipe:
         names = [name for name in self._evaluations() if stages[name].status != "skipped"]
         second = 2 * self.second_episodes()
         coming = sum(self.evaluation_episodes() for name in names if not stages[name].over)
+        coming += self.evaluation_episodes() if self.config.mode == "learn_app" else 0  # its further evaluations
         coming += 0 if self.night.done(SECOND) else second
         if self.night.eval_episodes is None:  # The speed that will decide it is not known yet.
             first, share = self._shares()

@@ -11,7 +11,7 @@ from waa_rl.config.schema import GroundingConfig, HardwareConfig, PolicyConfig
 from waa_rl.episode import Label, Observation, Query, Reply, Seed
 from waa_rl.errors import UserError
 from waa_rl.models.families.pointer import DIALECT, FAMILY, HEAD_FILE
-from waa_rl.policy.fast.runner import FastRunner, supported
+from waa_rl.policy.fast.runner import supported
 from waa_rl.policy.fast.sparse_vision import SparseVision
 from waa_rl.policy.fast.vision import Seen
 from waa_rl.policy.pointer.fit import fit_pointer
@@ -19,25 +19,28 @@ from waa_rl.policy.pointer.head import Pointer
 from waa_rl.policy.policy import Policy
 
 
-class PointingPolicy(Policy):
+class SparsePolicy(Policy):
+    """A SmolVLM whose vision tower skips blank space. Something else finds the names that it writes."""
+
     def __init__(
         self, model: Any, processor: Any, settings: PolicyConfig, hardware: HardwareConfig, base_fingerprint: str = ""
     ) -> None:
         is_smol = model.config.model_type in FAMILY.model_types and supported(model.config)
         if not is_smol or processor.image_processor.do_image_splitting:
             raise UserError(
-                f"policy.dialect=names needs a SmolVLM that sees one tile, and {settings.model} is not set up as one. "
-                "Use policy=smolvlm, or the model's own dialect."
+                f"policy.dialect={settings.dialect} needs a SmolVLM that sees one tile, and {settings.model} is not "
+                "set up as one. Use policy=smolvlm, or the model's own dialect."
             )
         super().__init__(model, processor, settings, hardware, base_fingerprint)
-        assert isinstance(self.runner, FastRunner)
-        assert isinstance(self.runner.vision, SparseVision)
-        self._vision = self.runner.vision
-        self.pointer: Pointer | None = None
-        """None until it has been trained or loaded."""
 
     def _new_vision(self, model: Any, image_processor: Any, cache_bytes: int) -> SparseVision:
-        return SparseVision(model, image_processor, cache_bytes, self.settings.image_pooling)
+        self._vision = SparseVision(model, image_processor, cache_bytes, self.settings.image_pooling)
+        return self._vision
+
+
+class PointingPolicy(SparsePolicy):
+    pointer: Pointer | None = None
+    """None until it has been trained or loaded."""
 
     def _new_pointer(self) -> Pointer:
         return Pointer(self._vision.width, self._vision.side).to(self.base.device).eval()

@@ -1,0 +1,33 @@
+# @package _global_
+# Discover the tasks of discover.apps, teach them in a night, and judge the model on effects that it never met.
+# It is sized for SmolVLM on two cores. docs/results.md has what it reaches.
+defaults:
+  - overnight
+  - override /env: linux
+  - override /policy: smolvlm
+
+mode: learn_app
+
+discover:
+  minutes: 35
+
+overnight:
+  hours: 1.3
+  teach_lr_half_life: null  # sft.anneal lowers the rate
+
+env:
+  desktops: 8
+  max_steps: 28  # A search may look into every tab of a dialog.
+  stuck_after: 2
+
+hardware:
+  dtype: auto
+
+collect:
+  episodes: 1000
+
+sft:
+  batch_size: 8
+  epochs: 2
+  validation: 0
+  anneal: true

@@ -1,0 +1,149 @@
+"""One discovery: it shares the desktops and the minutes between exploring and auditing, and keeps the record."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from waa_rl.authoring.capture.capturing import name_for
+from waa_rl.authoring.capture.recording import Refusal
+from waa_rl.authoring.discover.admitting import Admission
+from waa_rl.authoring.discover.drafts import Draft, Drafter, Kind
+from waa_rl.authoring.discover.effects import Effect, Findings, route_of
+from waa_rl.authoring.discover.explorer import Explorer
+from waa_rl.authoring.discover.record import Record
+from waa_rl.concurrency import gather_or_cancel
+from waa_rl.config.schema import Config
+from waa_rl.console import progress
+from waa_rl.envs.linux import LinuxEnv
+from waa_rl.envs.templates.params import hashed
+
+_EXPLORING = 0.35  # of the time that is left. An audit takes about twice as long as finding its effect.
+_FURTHER: tuple[Kind, ...] = ("reverse", "joined", "varied")
+_AT_FIRST_ONE_IN = 2  # effects get a further template before all effects have been audited
+_POLL_SECONDS, _SHOW_SECONDS = 0.05, 1.0
+
+
+class _Work(NamedTuple):
+    drafter: Drafter
+    effect: Effect
+    kinds: tuple[Kind, ...]
+
+
+class Discovery:
+    def __init__(self, config: Config, env: LinuxEnv, folder: Path) -> None:
+        self._env, self._folder, self._settings = env, folder, config.discover
+        self.record = Record.read(folder)
+        self._admission = Admission(config, env, folder, {entry["mark"] for entry in self.record.templates})
+        self._explorers: list[Explorer] = []
+        self._whole = 60 * config.discover.minutes
+        self._began = time.monotonic() - self.record.seconds
+
+    def _left(self) -> float:
+        return self._whole - (time.monotonic() - self._began)
+
+    async def run(self) -> None:
+        self.record.is_complete = False
+        watching = asyncio.create_task(self._show_progress())
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._left()):
+                    await self._discover()
+                    self.record.is_complete = True
+        finally:
+            watching.cancel()
+            self._save()
+
+    async def _discover(self) -> None:
+        apps = [self._env.applications[name] for name in self._settings.names]
+        self._explorers = await gather_or_cancel(
+            Explorer.started(app, self._env, self._folder / "paths") for app in apps
+        )
+        while True:
+            await self._explore(time.monotonic() + _EXPLORING * self._left())
+            findings = [Findings(explorer) for explorer in self._explorers]
+            for one in findings:
+                self.record.note_dead_ends(one)
+            await self._admit(findings, at_first=True)
+            if not any(explorer.waiting for explorer in self._explorers):
+                return await self._admit(findings, at_first=False)
+
+    async def _explore(self, until: float) -> None:
+        busy = Counter[Explorer]()
+
+        async def work() -> None:
+            while time.monotonic() < until:
+                if ready := [explorer for explorer in self._explorers if explorer.waiting]:
+                    explorer, started = min(ready, key=lambda one: one.seconds + busy[one]), time.monotonic()
+                    busy[explorer] += 1
+                    await explorer.try_next()
+                    busy[explorer] -= 1
+                    explorer.seconds += time.monotonic() - started
+                    await asyncio.sleep(0)
+                elif busy.total():  # The paths that are being played may show more.
+                    await asyncio.sleep(_POLL_SECONDS)
+                else:
+                    return
+
+        await gather_or_cancel(work() for _ in range(self._env.desktops_))
+
+    async def _admit(self, findings: list[Findings], *, at_first: bool) -> None:
+        """The applications take turns, and each one's effects come in random order, as the time may end at any."""
+
+        def work_of(one: Findings) -> Iterator[_Work]:
+            drafter = Drafter(one)
+            for number, effect in enumerate(sorted(one.effects, key=lambda effect: hashed(effect.keys))):
+                turn, rest = divmod(number, _AT_FIRST_ONE_IN)
+                further = () if rest else (_FURTHER[turn % len(_FURTHER)],)
+                yield _Work(drafter, effect, ("route", "search", *(further if at_first else _FURTHER)))
+
+        waiting = filter(None, chain(*zip_longest(*map(work_of, findings))))
+
+        async def work() -> None:
+            for drafter, effect, kinds in waiting:
+                for kind in kinds:
+                    if kind == "route" or self.record.has_effect(drafter.app.name, effect):
+                        await self._try(drafter, effect, kind)
+
+        await gather_or_cancel(work() for _ in range(self._env.desktops_))
+
+    async def _try(self, drafter: Drafter, effect: Effect, kind: Kind) -> None:
+        app, record = drafter.app.name, self.record
+        stem = record.name_of(app, effect, lambda taken: name_for(app, effect.label, taken))
+        name = stem if kind == "route" else f"{stem}--{kind}"
+        if record.has_tried(name):
+            return
+        makers: dict[Kind, Callable[[Effect], Draft | None]] = {
+            "route": drafter.with_route,
+            "search": drafter.without_route,
+            "reverse": drafter.reverse,
+            "varied": drafter.varied,
+            "joined": drafter.joined,
+        }
+        try:
+            if draft := makers[kind](effect):
+                record.admit(name, app, draft, await self._admission.admit(name, draft, drafter))
+        except Refusal as refusal:
+            record.reject(name, app, route_of(effect.way.node.path), str(refusal))
+        self._save()
+
+    def _save(self) -> None:
+        self.record.seconds = round(time.monotonic() - self._began, 1)
+        for explorer in self._explorers:
+            self.record.paths[explorer.app.name] = {"played": len(explorer.nodes), "waiting": explorer.waiting}
+        self.record.write(self._folder)
+
+    async def _show_progress(self) -> None:
+        whole = max(1, round(self._whole))
+        with progress("discovery, seconds", whole, min(whole, round(self.record.seconds)), last_line=False) as show:
+            for second in range(whole):
+                await asyncio.sleep(_SHOW_SECONDS)
+                paths = sum(len(explorer.nodes) for explorer in self._explorers)
+                found = f"{paths} paths, {len(self.record.effects)} effects, {len(self.record.templates)} templates"
+                show(min(whole, round(whole - self._left())), found)
+                if second % 10 == 0:  # The minutes that a killed run has used must count when it resumes.
+                    self._save()

@@ -1,0 +1,76 @@
+"""`mode=discover`: explores applications, and turns each lasting change that it finds into audited templates."""
+
+import asyncio
+
+from waa_rl.authoring.discover.admitting import TEMPLATES
+from waa_rl.authoring.discover.discovery import Discovery
+from waa_rl.authoring.discover.record import Record
+from waa_rl.config.schema import Config
+from waa_rl.console import duration, say
+from waa_rl.envs.linux import LinuxEnv
+from waa_rl.envs.linux.host import require_programs, require_sandbox
+from waa_rl.errors import UserError
+from waa_rl.modes.shared.running import RunMode
+from waa_rl.preflight.mode import Job
+from waa_rl.runs.run import Run
+from waa_rl.signals import cancel_on_signal
+
+
+def check_discovery(config: Config) -> LinuxEnv:
+    env, mode = config.env, f"mode={config.mode}"
+    if not isinstance(env, LinuxEnv):
+        raise UserError(f"{mode} reads an application's widgets and state in its sandbox. Add env=linux.")
+    if config.launch.name != "local":
+        raise UserError(f"{mode} runs on this machine. Leave launch={config.launch.name} out.")
+    env.require_known("discover.apps", config.discover.names)
+    return env
+
+
+def say_plan(config: Config) -> None:
+    env = check_discovery(config)
+    titles = ", ".join(env.applications[name].title for name in config.discover.names)
+    say(f"Discovering tasks in {titles}, on {env.desktops_} desktop(s), for at most {config.discover.minutes:g} min.")
+
+
+class Discover(RunMode):
+    reads = "discover", "env", "seed", "tasks.variants"
+
+    def check(self, config: Config) -> None:
+        check_discovery(config)
+
+    def show_plan(self, job: Job, run: Run) -> None:
+        say_plan(job.config)
+
+    def execute(self, job: Job, run: Run) -> None:
+        config, env = job.config, check_discovery(job.config)
+        require_programs([env.applications[name] for name in config.discover.names])
+        require_sandbox()
+        say_plan(config)
+        discovery = Discovery(config, env, run.path)
+        with run.recording_outcome():
+            try:
+                asyncio.run(_until_stopped(discovery))
+            finally:
+                page = discovery.record.write_page(run.path)
+            run.write_summary(effects=len(discovery.record.effects), templates=len(discovery.record.templates))
+            _conclude(discovery.record, run)
+        say(f"The tasks, their screens and what was rejected: {page}")
+
+
+async def _until_stopped(discovery: Discovery) -> None:
+    with cancel_on_signal():
+        await discovery.run()
+
+
+def _conclude(record: Record, run: Run) -> None:
+    if not record.templates:
+        fix = "Record its tasks with mode=capture" if record.is_complete else "Raise discover.minutes"
+        raise UserError(f"No task was admitted; {run.path / 'report.html'} says what was tried. {fix}.")
+    on_files = sum(effect["on"] == "files" for effect in record.effects)
+    found = f"{len(record.effects)} effect(s), {on_files} of them on files, gave {len(record.templates)} template(s)"
+    say(f"{found} in {duration(record.seconds)}: {run.path / TEMPLATES}", "bold")
+    if not record.is_complete:
+        say("More is left to try. Raise discover.minutes, and run the command again in the same directory.")
+
+
+MODE = Discover()
