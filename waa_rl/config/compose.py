@@ -54,7 +54,7 @@ def as_typed(argument: str) -> str:
     return f"{key}={QuotedString(escaped(sentence), Quote.single).with_quotes()}"
 
 
-_IMPLIED = {"mode=capture": ("env=linux", "policy=person"), "mode=discover": ("env=linux",)}
+_IMPLIED = {"mode=capture": ("env=linux", "policy=person"), "mode=discover": ("env=linux", "env.desktops=8")}
 
 
 def with_implied(arguments: list[str]) -> list[str]:
@@ -64,6 +64,8 @@ def with_implied(arguments: list[str]) -> list[str]:
     if mode is None or "experiments" in given:
         return arguments
     implied = [option for option in _IMPLIED[mode] if option.partition("=")[0] not in given]
+    if "env" in given and "env=linux" not in arguments:  # The mode says why that will not do.
+        return arguments
     place = arguments.index(mode)
     return [*arguments[:place], *implied, *arguments[place:]]
 

@@ -1,0 +1,2 @@
+command: python3 $here/jotter.py
+mounts: [jotter.py]

@@ -1,0 +1,179 @@
+"""mode=discover and mode=learn_app, on a real GTK application whose effects and traps are known."""
+
+import asyncio
+import shutil
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support import cli, config_of, read, run, started, wait_for
+from test_linux import needs_sandbox
+
+from waa_rl.agents.expert import Expert
+from waa_rl.authoring.discover.record import Record
+from waa_rl.authoring.discover.splitting import split
+from waa_rl.envs.pool import Pool
+from waa_rl.envs.templates.library import with_expert
+from waa_rl.errors import UserError
+from waa_rl.preflight.auto_run import student_settings
+from waa_rl.rollout.play import EXPERT_LIMITS, play
+from waa_rl.runs.run_directory import read_config
+
+APPS = f"env.apps={Path(__file__).with_name('explored')}"
+JOTTER = "env=linux", APPS, "discover.apps=[jotter]", "env.desktops=6"
+
+
+@pytest.fixture(scope="module")
+def discovered(tmp_path_factory):
+    """It is killed once it has a template, and then resumed."""
+    folder = tmp_path_factory.mktemp("learn") / "discovery"
+    with started(folder, "mode=discover", *JOTTER) as process:
+        wait_for(
+            lambda: list(folder.glob("templates/*.yaml")) and read(folder / "discovered.json")["templates"], process
+        )
+        process.send_signal(signal.SIGKILL)
+    earlier = {path: path.stat().st_mtime_ns for path in folder.glob("paths/*/*.gz")}
+    run(folder, "mode=discover", *JOTTER)
+    assert earlier == {path: path.stat().st_mtime_ns for path in folder.glob("paths/*/*.gz")}
+    return folder
+
+
+def played(env, task):
+    async def once():
+        async with Pool(env) as pool:
+            return await play(Expert(), task, pool, limits=EXPERT_LIMITS)
+
+    return asyncio.run(once())
+
+
+def assert_it_finds_each_effect_and_no_trap(folder):
+    found = read(folder / "discovered.json")
+    routes = {effect["id"]: (effect["on"], effect["values"]) for effect in found["effects"]}
+    assert found["is_complete"] and routes == {
+        "jotter-play-b-sounds-b-for": ("settings", 1),
+        "jotter-show-a-ruler": ("settings", 1),
+        "jotter-colour-theme": ("settings", 2),
+        "jotter-shout": ("files", 1),
+    }
+    reasons = {entry["route"]: entry["reason"] for entry in found["rejected"]}
+    assert "done at the start" in reasons["Edit > Normal Size"] and "nothing that lasts" in reasons["Edit > Shout"]
+    assert "two widgets" in reasons["Edit > Preferences > Looks > Enabled"]
+    said = {template["id"]: template["instruction"] for template in found["templates"]}
+    assert said.keys() == {path.stem for path in folder.glob("templates/*.yaml")}
+    assert said["jotter-show-a-ruler"] == "In jotter, go to Edit > Preferences > Looks and turn on Show a ruler."
+    assert said["jotter-show-a-ruler--search"] == "In jotter, turn on Show a ruler."
+    assert said["jotter-show-a-ruler--reverse"].endswith("turn off Show a ruler.")
+    assert said["jotter-play-b-sounds-b-for--search"] == "In jotter, turn on Play <b>sounds</b> for $5."
+    assert said["jotter-shout"] == "In jotter, select melon, go to Edit, choose Shout and save."
+    assert ". Then go to" in said["jotter-show-a-ruler--joined"] and "jotter-show-a-ruler--varied" in said
+    page = (folder / "report.html").read_text()
+    assert "Play &lt;b&gt;sounds" in page and "<b>sounds" not in page and "Normal Size" in page
+    assert all((folder / screen).exists() for template in found["templates"] for screen in template["screens"])
+
+
+def assert_the_templates_pay_only_for_what_they_ask(folder):
+    env = config_of("env=linux", APPS, f"env.templates={folder}/templates").env
+    tasks = {task.id: task for task in env.local_tasks().train}
+    ruler, theme = tasks["jotter-show-a-ruler"], tasks["jotter-colour-theme--search"]
+    sounds = env.variant_of(tasks["jotter-play-b-sounds-b-for"]).expert
+    both = played(env, with_expert(ruler, (*sounds[:-1], *env.variant_of(ruler).expert)))
+    assert not both.success and "not asked for" in both.note and "sounds" in both.note
+
+    values = {env.variant_of(env.variant(theme, 0, held_out=side)).params["value"] for side in (True, False)}
+    assert values == {"Dark", "Sepia"}
+    search = played(env, env.variant(theme, 7, held_out=True))
+    said = [turn.reasoning for turn in search.turns]
+    assert search.success and "Colour theme is not here, so I look in Looks." in said and "I check that" in said[-3]
+
+    steps = env.variant_of(ruler).expert
+    recovering = played(env, with_expert(ruler, (replace(steps[0], is_mistake=True), *steps[1:])))
+    assert [turn.teachable for turn in recovering.turns[:2]] == [False, True] and recovering.success
+
+
+def assert_a_night_is_judged_on_held_out_effects(folder):
+    settings = "experiments=learn_app", *JOTTER, "overnight.rounds=0", "overnight.episodes=24", "sft.epochs=1"
+    settings += "hardware.dtype=float32", "env.max_steps=3", "collect.episodes=6", "trainer.steps=1", "seed=1"
+    after = run(folder, *settings)
+    summary, env = read(folder / "summary.json"), read_config(folder)["env"]
+    held_out = {name.partition("--")[0] for name in env["eval_task_ids"]}
+    assert len(held_out) == 1 and not held_out & {name.partition("--")[0] for name in env["task_ids"]}
+    route, search = (summary["kinds"][f"new effects, {how}"] for how in ("with the route", "without it"))
+    assert after == summary["eval_after"] == (route["success"] + search["success"]) / 2
+    assert "new effects, without it" in (folder / "report.html").read_text()
+    assert "\nHere: " in (folder / "3-teach/prompt.txt").read_text()
+    episodes = sorted(folder.glob("*/episodes/*"))
+    assert run(folder, *settings) == after and sorted(folder.glob("*/episodes/*")) == episodes
+
+
+@pytest.mark.long
+@needs_sandbox
+def test_an_application_is_explored_and_learnt(discovered):
+    """One test, as workers do not share a fixture."""
+    assert_it_finds_each_effect_and_no_trap(discovered)
+    assert_the_templates_pay_only_for_what_they_ask(discovered)
+    if not shutil.which("tesseract"):
+        pytest.skip("install tesseract-ocr")
+    assert_a_night_is_judged_on_held_out_effects(discovered.parent)
+
+
+@pytest.mark.long
+@needs_sandbox
+def test_it_keeps_to_its_minutes_and_says_when_they_were_too_few(tmp_path):
+    done = cli(tmp_path, "mode=discover", "discover.apps=editor", "discover.minutes=0.1")
+    assert done.returncode and "Raise discover.minutes" in done.stdout + done.stderr
+    found = read(tmp_path / "discovered.json")
+    assert not found["is_complete"] and (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["mode=discover", "env=linux"], "discover.apps=: there is no such application"),
+        (["mode=discover", "env=linux", "discover.apps=[editr]"], "Did you mean editor"),
+        (["mode=discover", "discover.apps=[editor]"], "Add env=linux"),
+        (["experiments=learn_app", "discover.apps=[editor]", "env.task_ids=[editor]"], "tasks that it discovers"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_starts(tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        run(tmp_path, *settings)
+    assert not list(tmp_path.rglob("paths"))
+
+
+def test_only_a_student_that_needs_it_reads_the_screen_as_text():
+    learning = "experiments=learn_app", "discover.apps=[editor]", "dry_run=true"
+    small = config_of(*learning)
+    assert student_settings(small)["dialect"] == "words" and small.env.screen() == (1280, 800)
+    assert student_settings(config_of(*learning, "policy=gui_owl_1_5_2b")) == {}
+    assert student_settings(config_of("experiments=overnight_laptop"))["dialect"] == "names"
+
+
+def invented_record():
+    """Effects 0 and 1 share a key, and each effect shares its label with one of the other application."""
+    record = Record()
+    for app in "ab":
+        effects = [{"label": f"Box {n}" + "…" * (app == "b"), "keys": [f"{app}: {max(n, 1)}"]} for n in range(16)]
+        for number, effect in enumerate(effects):
+            record.effects.append({"app": app} | effect)
+            other = [effects[(number + 5) % 16]]
+            for kind, more, touches in [("route", [], []), ("search", [], other), ("joined", other, [])]:
+                about = {"asks_for": [effect, *more], "touches": touches, "has_values": True}
+                record.templates.append({"id": f"{app}-{number}-{kind}", "kind": kind} | about)
+    return record
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_training_task_names_or_touches_a_held_out_effect_or_its_near_copy(seed):
+    record = invented_record()
+    chosen, by_id = split(record, seed), {template["id"]: template for template in record.templates}
+
+    def numbers(ids, *parts):
+        effects = (effect for name in ids for part in parts for effect in by_id[name][part])
+        return {max(1, int(effect["label"].strip("Box …"))) for effect in effects}
+
+    held_out = numbers(chosen.with_route + chosen.without_route, "asks_for")
+    assert len(held_out) == 4 and not held_out & numbers(chosen.train, "asks_for", "touches")
+    assert chosen.new_combinations and not {*chosen.new_combinations} & {*chosen.train}
+    assert not held_out & numbers(chosen.new_combinations, "asks_for") and {*chosen.new_values} <= {*chosen.train}
+    assert chosen != split(record, seed + 100)
