@@ -36,7 +36,8 @@ def main() -> None:
     parser.add_argument("discovery", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("words", nargs="+", help="numbers of effects, and then settings")
-    parser.add_argument("--steps", type=int, default=300, help="the updates of each teaching")
+    parser.add_argument("--steps", type=int, default=500, help="the updates of each teaching")
+    parser.add_argument("--only", type=int, help="teach only this one of the numbers")
     arguments = parser.parse_args()
     sizes = [int(word) for word in arguments.words if word.isdigit()]
     record, out = Record.read(arguments.discovery), arguments.out.resolve()
@@ -57,6 +58,8 @@ def main() -> None:
         trainer, collect = replace(collecting.trainer, only_tasks=names), replace(config.collect, episodes=len(names))
         run_once(replace(collecting, trainer=trainer, collect=collect), folder)
         shown.append(str(folder))
+        if arguments.only not in (None, size):
+            continue
 
         taught = out / f"3-teach-{size}"
         teaching = recipe.settings(taught, "sft", recipe.student())

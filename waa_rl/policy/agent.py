@@ -41,8 +41,7 @@ class LocalAgent(PromptedAgent):
         return replace(reply, places=self.policy.places_in(reply, screens))
 
     def query(self, task: Task, turns: Sequence[Turn], seen: Observation, *, own: bool = True) -> Query:
-        told = replace(task, instruction=self.policy.task_text(task.instruction, seen))
-        return super().query(told, turns, seen, own=own)
+        return self.policy.with_remark(super().query(task, turns, seen, own=own), task.instruction)
 
     async def sample(self, query: Query, seed: Seed, temperature: float) -> Reply:
         self._note(query.prompt)
@@ -54,7 +53,7 @@ class LocalAgent(PromptedAgent):
 
     def imitate(self, episode: Episode, number: int) -> Turn:
         """Rewrite another actor's turn with this model's prompt and tokens. Call this on the executor."""
-        *past, turn = map(self._within_reach, self._renamed(episode.turns[: number + 1]))
+        *past, turn = map(self._within_reach, self._in_own_names(episode.turns[: number + 1]))
         assert turn.action is not None
         places = turn.reply.places
         shown, taught = self.builder.demonstrated(turn.action, turn.observation.size, turn.reasoning, places)
@@ -64,7 +63,7 @@ class LocalAgent(PromptedAgent):
         reply = Reply(taught, self.policy.tokens_of(taught), places=places)
         return replace(turn, prompt=prompt, reply=reply, earlier=query.earlier)
 
-    def _renamed(self, turns: Sequence[Turn]) -> Iterator[Turn]:
+    def _in_own_names(self, turns: Sequence[Turn]) -> Iterator[Turn]:
         screens = [turn.observation for turn in turns]
         for count, turn in enumerate(turns, 1):
             places = self.policy.own_names(turn.reply.places, screens[:count])

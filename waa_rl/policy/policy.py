@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from waa_rl.actions.dialects.spaces import Places
 from waa_rl.actions.messages import Message
 from waa_rl.config.schema import GroundingConfig, HardwareConfig, PolicyConfig
-from waa_rl.episode import Label, Observation, Query, Reply, Seed
+from waa_rl.episode import Episode, Label, Observation, Query, Reply, Seed, Turn
 from waa_rl.errors import UserError
 from waa_rl.models.memory import MAX_LOGITS
 from waa_rl.models.prompt_builder import PromptBuilder
@@ -56,11 +56,15 @@ class Policy:
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
-    # A family that reads the screen's text overrides these three. `screens` are an episode's so far.
+    # A family that reads the screen's text overrides these four. `screens` are an episode's so far.
 
-    def task_text(self, instruction: str, screen: Observation) -> str:
-        """The task as the model is told it on this screen."""
-        return instruction
+    def with_remark(self, query: Query, instruction: str) -> Query:
+        """The query, with what else the model is told of its screen."""
+        return query
+
+    def renamed(self, turn: Turn, episode: Episode, seed: Seed) -> Turn:
+        """An imitated turn of `episode`, as it would be if some of its widgets had other names."""
+        return turn
 
     def places_in(self, reply: Reply, screens: Sequence[Observation]) -> Places:
         """The points of the names in one of its replies."""

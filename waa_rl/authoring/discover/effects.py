@@ -1,8 +1,10 @@
 """Picks out, from all that an application's paths have changed, the distinct effects that can be asked for truly."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from waa_rl.authoring.capture.change import is_work
@@ -117,6 +119,13 @@ def _as_it_acts(way: Way) -> Way:
     return replace(way, node=replace(way.node, path=(*way.node.path[:-1], replace(last, kind="pick"))))
 
 
+def _has_gained_the_date(change: Change) -> bool:
+    """In any order and with any separators. The sandbox's clock is in UTC."""
+    before, after = (Counter(map(int, re.findall(r"\d{1,8}", text or ""))) for text in (change.before, change.after))
+    today, new = datetime.now(UTC), (after - before).keys()
+    return bool({today.year, int(f"{today:%Y%m%d}")} & new) or {today.year % 100, today.day} <= new
+
+
 def _confirms(node: Node) -> bool:
     return any(move != SAVE and move.label != "Close" for move in node.outcome.ending)
 
@@ -187,6 +196,8 @@ class Findings:
             return "its label is a paragraph"
         if last.kind in ("select", "menu", "tab", "list"):
             return "merely looking makes the change"
+        if any(map(_has_gained_the_date, way.asked)):
+            return "it writes today's date, so its check would fail tomorrow"
         if last.kind == "pick" and last.widget and "checked" in last.widget.states:
             return "it was already chosen, so its label does not say what it does"
         is_button = last.kind == "press" and last.widget and last.widget.role == "button"

@@ -77,8 +77,9 @@ class SupervisedTrainer(BaseTrainer[Sequence[Example]]):
         judged = []
         for row, (turn, reply) in enumerate(zip(turns, policy.sample(unaided, [(0,)] * len(turns), 0.0), strict=True)):
             found, screen = None, turn.observation.size
+            screens = [one.observation for one in batch[row].episode.turns[: batch[row].number + 1]]
             with suppress(InvalidAction):
-                found = self.agent.builder.parse(reply.text, screen, places=reply.places)
+                found = self.agent.builder.parse(reply.text, screen, places=policy.places_in(reply, screens))
             assert turn.action is not None
             judged.append(_Judged(turn.action, found, screen, losses[row], len(replies[row])))
         return judged
@@ -86,7 +87,7 @@ class SupervisedTrainer(BaseTrainer[Sequence[Example]]):
     async def _update(self, batch: Sequence[Example]) -> Metrics:
         """The passes run one at a time, so that an episode which is played meanwhile waits for one at most."""
         policy, run = self.policy, self.agent.executor.run
-        turns = await run(lambda: [self.agent.imitate(one.episode, one.number) for one in batch])
+        turns = await run(lambda: [self._taught(one, row) for row, one in enumerate(batch)])
         queries = [turn.query for turn in turns]
         replies = [turn.reply.token_ids for turn in turns]
         tokens, total = sum(map(len, replies)), 0.0
@@ -102,6 +103,14 @@ class SupervisedTrainer(BaseTrainer[Sequence[Example]]):
         for rows in await run(lambda: policy.runner.passes(queries, replies)):
             total += await run(partial(backward, rows))
         return {"train/loss": total, **await run(lambda: self._optimise(self._rate_factor()))}
+
+    def _taught(self, example: Example, row: int) -> Turn:
+        turn, seed = self.agent.imitate(example.episode, example.number), (self.config.seed, self.policy.version, row)
+        return (
+            self.policy.renamed(turn, example.episode, seed)
+            if self.config.sft.rephrase and not example.options
+            else turn
+        )
 
     def _rate_factor(self) -> float:
         """The rate rises first, because Adam's first steps move every weight by the whole rate."""

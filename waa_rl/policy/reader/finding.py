@@ -67,6 +67,11 @@ def _holds(box: Box, point: Point) -> bool:
     return box[0] <= point[0] <= box[2] and box[1] <= point[1] <= box[3]
 
 
+def bare_name(phrase: str) -> str:
+    """The name in a phrase, as a task would write it."""
+    return " ".join(_NTH.sub(r"\1", phrase.removeprefix(_BESIDE)).split()).rstrip(".…: ") or phrase
+
+
 class Reader:
     """`screens` are always those of an episode so far, of which the last is the current one."""
 
@@ -99,13 +104,13 @@ class Reader:
 
     def phrase_for(self, name: str, point: Point, screens: Sequence[Observation]) -> str:
         """The phrase that comes nearest to a demonstrated click on the widget of this name."""
-        name = _NTH.sub(r"\1", name.removeprefix(_BESIDE)).rstrip(".…: ") or name
+        name = bare_name(name)
         choices = [(float(_MOST_MISS), name)]
         for number, box in enumerate(self._places(name, screens)[:9], 1):
             phrase = name if number == 1 else f"{name} ({number})"
             nearest = min(max(point[0], box[0]), box[2]), min(max(point[1], box[1]), box[3])
             choices.append((_miss(nearest, point), phrase))
-            if field := _field_beside(box, screens[-1]):
+            if point[0] > box[2] and (field := _field_beside(box, screens[-1])):
                 choices.append((_miss(field, point), _BESIDE + phrase))
         return min(choices)[1]
 
