@@ -1,6 +1,7 @@
 """`mode=discover`: explores applications, and turns each lasting change that it finds into audited templates."""
 
 import asyncio
+import shlex
 
 from waa_rl.authoring.discover.admitting import TEMPLATES
 from waa_rl.authoring.discover.discovery import Discovery
@@ -46,6 +47,8 @@ class Discover(RunMode):
         require_programs([env.applications[name] for name in config.discover.names])
         require_sandbox()
         say_plan(config)
+        own = run.path.parent if config.mode == "learn_app" else run.path
+        say(f"If it is stopped, the same command with hydra.run.dir={shlex.quote(str(own))} goes on.")
         discovery = Discovery(config, env, run.path)
         with run.recording_outcome():
             try:

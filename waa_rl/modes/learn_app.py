@@ -10,6 +10,7 @@ from waa_rl.authoring.discover.record import Record
 from waa_rl.authoring.discover.splitting import Split, split
 from waa_rl.config.schema import Config
 from waa_rl.console import say
+from waa_rl.envs import Env
 from waa_rl.envs.templates.library import SHIPPED
 from waa_rl.errors import UserError
 from waa_rl.evaluation.scores import rate
@@ -23,6 +24,7 @@ from waa_rl.preflight.mode import Job
 from waa_rl.runs.evaluations import read_result
 from waa_rl.runs.night import Night
 from waa_rl.runs.run import Run
+from waa_rl.runs.run_directory import read_summary
 
 DISCOVERY = "discovery"
 
@@ -48,7 +50,7 @@ class LearnApp(Overnight):
             say(f"A night of {job.config.overnight.hours:g} hour(s) follows, planned once the tasks are known.")
             say("Dry run: nothing was loaded or contacted.")
             return None
-        start(Discover(), replace(job.config, mode="discover"), job.folder / DISCOVERY)
+        start(Discover(), job.config, job.folder / DISCOVERY)
         return super().start(replace(job, config=_on_discovered_tasks(job)))
 
     def _check_before_discovering(self, job: Job) -> None:
@@ -75,22 +77,20 @@ class LearnApp(Overnight):
             "new effects, without it": _scores(last, chosen.without_route),
         }
         env = job.config.env
-        further = {
-            "new values of trained effects": ("8-new-values", chosen.new_values, []),
-            "new combinations of trained effects": ("9-new-combinations", env.task_ids, chosen.new_combinations),
-        }
-        for title, (name, trained, held_out) in further.items():
-            if ids := held_out if name.endswith("combinations") else trained:
-                config = recipe.settings(night.path / name, "eval", recipe.policy_after(night.trained))
-                episodes = min(len(ids), max(1, recipe.evaluation_episodes() // 2))
-                config = replace(
-                    config,
-                    env=replace(env, task_ids=trained, eval_task_ids=held_out),
-                    trainer=replace(config.trainer, eval_episodes=episodes),
-                )
-                say(f"\nEvaluate the final model on {title}.", "bold")
-                start(Evaluate(), config, night.path / name)
-                kinds[title] = _scores(night.path / name, ids)
+        combinations = replace(env, eval_task_ids=chosen.new_combinations)
+        values = replace(env, task_ids=chosen.new_values, eval_task_ids=[])
+        for title, folder, ids, tasks in (
+            ("new values of trained effects", night.path / "8-new-values", chosen.new_values, values),
+            (
+                "new combinations of trained effects",
+                night.path / "9-new-combinations",
+                chosen.new_combinations,
+                combinations,
+            ),
+        ):
+            if ids:
+                _evaluate(recipe, title, folder, tasks, len(ids))
+                kinds[title] = _scores(folder, ids)
         run.write_summary(kinds={title: scores for title, scores in kinds.items() if scores["episodes"]})
 
     def execute(self, job: Job, run: Run) -> float | None:
@@ -99,6 +99,16 @@ class LearnApp(Overnight):
             interval = f"{scores['low']:.2f} to {scores['high']:.2f}"
             say(f"{title:<36} {scores['success']:.2f} ({interval}) in {scores['episodes']} episodes", "bold")
         return after
+
+
+def _evaluate(recipe: Recipe, title: str, folder: Path, env: Env, tasks: int) -> None:
+    """The two further evaluations together may play as many episodes as the night's last."""
+    if read_summary(folder).get("status") == "finished":
+        return
+    config = recipe.settings(folder, "eval", recipe.policy_after(recipe.night.trained))
+    episodes = min(tasks, max(1, recipe.evaluation_episodes() // 2))
+    say(f"\nEvaluate the final model on {title}.", "bold")
+    start(Evaluate(), replace(config, env=env, trainer=replace(config.trainer, eval_episodes=episodes)), folder)
 
 
 def _split(job: Job) -> Split:

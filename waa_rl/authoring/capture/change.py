@@ -35,15 +35,21 @@ def is_work(recording: Recording, change: Change) -> bool:
     return not change.path.startswith(".") or _is_database(recording, change.path)
 
 
+def _today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
+def is_time_stamp(recording: Recording, change: Change) -> bool:
+    return _today() in (change.after or "") and _is_database(recording, change.path)
+
+
 def effect_of(recording: Recording, replay: Recording) -> Effect:
     """What a replay does otherwise is no part of the task, provided that the user would not notice it."""
     changes, again = recording.changes(), replay.changes()
-    today = datetime.now(UTC).date().isoformat()
     typed = [piece.strip() for text in recording.typed() for piece in re.split(r"[\n\t]", text) if piece.strip()]
 
     def is_dated(change: Change) -> bool:
-        is_stamp = today in (change.after or "") and not any(today in piece for piece in typed)
-        return is_stamp and _is_database(recording, change.path)
+        return is_time_stamp(recording, change) and not any(_today() in piece for piece in typed)
 
     varying = [change for change in (*changes, *again) if change not in changes or change not in again]
     both = {change[:2] for change in changes} & {change[:2] for change in again}
@@ -73,7 +79,8 @@ def allowed(recording: Recording, effect: Effect) -> list[Any]:
     return [{path: own} if own else path for path, own in plain.items()]
 
 
-def check_of(recording: Recording, effect: Effect, params: Parameters) -> dict[str, Any]:
+def check_of(recording: Recording, effect: Effect, params: Parameters, *, exact: bool = False) -> dict[str, Any]:
+    """With `exact`, the white space of a text always counts."""
     check: dict[str, Any] = {}
     paths = list(dict.fromkeys(change.path for change in effect.asked))
     gone = {path for path in paths if path not in recording.after}
@@ -85,13 +92,15 @@ def check_of(recording: Recording, effect: Effect, params: Parameters) -> dict[s
             if gone.isdisjoint(parents_of(path)):
                 check[params.asked(path)] = "absent"
         elif file := recording.after[path]:
-            check[params.asked(path)] = _expectation(recording, path, file, changes, params)
+            check[params.asked(path)] = _expectation(recording, path, file, changes, params, exact=exact)
         else:
             check[f"{params.asked(path)}/"] = "exists"
     return check
 
 
-def _expectation(recording: Recording, path: str, file: File, changes: Sequence[Change], params: Parameters) -> Any:
+def _expectation(
+    recording: Recording, path: str, file: File, changes: Sequence[Change], params: Parameters, *, exact: bool
+) -> Any:
     old, keys = recording.before.get(path), {change.key: change.after for change in changes if change.key}
     if not isinstance(file, Stored):
         raise Refusal(f"it makes {path}, which is a link or cannot be read")
@@ -112,9 +121,9 @@ def _expectation(recording: Recording, path: str, file: File, changes: Sequence[
     if CONTENT in keys or suffix_of(path) == ".zip":
         raise Refusal(f"it writes {path}, whose kind no check reads. Add `verify` to its draft")
     text = text_of(path, file)
-    is_only_space = TEXT in keys and old is not None and tidy(text) == tidy(text_of(path, old))
-    lines = (text.rstrip("\n") if is_only_space else tidy(text)).split("\n")
-    wanted: dict[str, Any] = {"exact_text" if is_only_space else "text": list(map(params.asked, lines))}
+    is_exact = exact or (TEXT in keys and old is not None and tidy(text) == tidy(text_of(path, old)))
+    lines = (text.rstrip("\n") if is_exact else tidy(text)).split("\n")
+    wanted: dict[str, Any] = {"exact_text" if is_exact else "text": list(map(params.asked, lines))}
     return wanted | {name: text_form(file.data)[key] for name, key in FORM.items() if old and key in keys}
 
 

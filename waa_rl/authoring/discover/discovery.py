@@ -24,7 +24,7 @@ from waa_rl.envs.templates.params import hashed
 
 _EXPLORING = 0.35  # of the time that is left. An audit takes about twice as long as finding its effect.
 _FURTHER: tuple[Kind, ...] = ("reverse", "joined", "varied")
-_AT_FIRST_ONE_IN = 2  # effects get a further template before all effects have been audited
+_AT_FIRST_ONE_IN = 3  # effects get a further template before all effects have been audited
 _POLL_SECONDS, _SHOW_SECONDS = 0.05, 1.0
 
 
@@ -96,12 +96,14 @@ class Discovery:
 
         def work_of(one: Findings) -> Iterator[_Work]:
             drafter = Drafter(one)
-            for number, effect in enumerate(sorted(one.effects, key=lambda effect: hashed(effect.keys))):
-                turn, rest = divmod(number, _AT_FIRST_ONE_IN)
-                further = () if rest else (_FURTHER[turn % len(_FURTHER)],)
-                yield _Work(drafter, effect, ("route", "search", *(further if at_first else _FURTHER)))
+            for effect in sorted(one.effects, key=lambda effect: hashed(effect.keys)):
+                draw = hashed(effect.keys, "further") % (_AT_FIRST_ONE_IN * len(_FURTHER))
+                further = _FURTHER[draw : draw + 1] if at_first else _FURTHER
+                yield _Work(drafter, effect, ("route", "search", *further))
 
-        waiting = filter(None, chain(*zip_longest(*map(work_of, findings))))
+        # After a resume, the effects that have no template yet come first.
+        every = filter(None, chain(*zip_longest(*map(work_of, findings))))
+        waiting = iter(sorted(every, key=lambda one: self.record.has_effect(one.drafter.app.name, one.effect)))
 
         async def work() -> None:
             for drafter, effect, kinds in waiting:

@@ -25,8 +25,8 @@ Kind = Literal["route", "search", "reverse", "varied", "joined"]
 
 _MAX_SEARCH_STEPS = 26
 _RECOVERS_ONE_IN = 3
-_MARKS = [chr(0xE000 + number) for number in range(64)]
-"""Characters for private use, which stand for the columns of an effect's values until a text is escaped."""
+_MARKS = [chr(0xFDD0 + number) for number in range(32)]
+"""Unicode keeps these out of any text. They stand for the columns of an effect's values until a text is escaped."""
 
 
 class _Values(Parameters):
@@ -161,7 +161,8 @@ class Drafter:
         return sorted(apart, key=lambda one: hashed(effect.keys, one.keys))
 
     def _left_by(self, way: Way) -> State:
-        return {change.path: way.recording.after[change.path] for change in way.asked if change.key}
+        paths = {change.path for change in way.asked if change.key}
+        return {path: file for path, file in way.recording.after.items() if path in paths}
 
     def reverse(self, effect: Effect) -> Draft | None:
         way, path = effect.way, effect.way.node.path
@@ -225,7 +226,7 @@ class Drafter:
         optional = [one for one in optional if one.key and not ways[0].is_work]
         noise = chain(*(way.asked for way in self._findings.noisy), (one for one in beside if one not in optional))
         effect = captured.Effect(draft.asked, list(dict.fromkeys(noise)))
-        check = captured.check_of(recording, effect, params)
+        check = captured.check_of(recording, effect, params, exact=True)
         for one in optional:
             values = ["unset" if value is None else params.asked(value) for value in (one.before, one.after)]
             settings = check.setdefault(params.asked(one.path), {}).setdefault("settings", {})

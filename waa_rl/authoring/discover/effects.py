@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from waa_rl.authoring.capture.change import is_work
+from waa_rl.authoring.capture.change import is_time_stamp, is_work
 from waa_rl.authoring.capture.recording import Recording
 from waa_rl.authoring.discover.explorer import Explorer, Node, unselected
 from waa_rl.authoring.discover.moves import SAVE, Move, Moves
@@ -181,7 +181,7 @@ class Findings:
         if not (recording := node.outcome.recording):
             return []
         if any(is_work(recording, change) for change in node.own_changes):
-            return [change for change in node.changes if is_work(recording, change)]
+            return [one for one in node.changes if is_work(recording, one) and not is_time_stamp(recording, one)]
         if node.only_looks or node.path[0].kind == "select" or any(is_work(recording, one) for one in node.changes):
             return []
         return [change for change in node.own_changes if change[:2] not in self.noise]
@@ -268,5 +268,6 @@ def _settings_keys(way: Way) -> tuple[str, ...]:
 def _work_keys(way: Way) -> tuple[str, ...]:
     """The aspects that it changes, such as a file's line ends. New text or a new file is told apart by its command."""
     if all(change.key and change.key.rpartition("/")[2] not in (TEXT, CONTENT) for change in way.asked):
-        return _settings_keys(way)
+        # The same edit to another row or paragraph is no other effect.
+        return tuple(sorted({re.sub(r"\d+", "*", key) for key in _settings_keys(way)}))
     return (f"command: {way.node.path[Effect((way,), ()).subject].label}",)

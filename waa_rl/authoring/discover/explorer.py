@@ -32,6 +32,7 @@ class Node:
     order: tuple[int, ...]
     """Its moves' places on their screens, by which paths sort as a person would meet them."""
     opens_a_dialog: bool
+    """A web application's other pages count as dialogs."""
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -114,10 +115,14 @@ class Explorer:
             heapq.heappush(self._waiting, entry)
             raise
         screen, earlier = outcome.screen, parent.outcome.screen
+        if move.kind == "press" and screen.menu and screen.new_since(earlier):  # Qt calls a menu an item.
+            path = (*parent.path, move := replace(move, kind="menu"))
         is_new_window = bool(screen.front and earlier.front and screen.front.box != earlier.front.box)
         is_first_dialog = not earlier.is_dialog(self.first)
         opens = move.kind == "press" and screen.is_dialog(self.first) and (is_first_dialog or is_new_window)
         node = Node(path, outcome, parent, (*parent.order, place), opens)
+        if move.kind == "press" and screen.is_web_page and not node.own_changes and screen.new_since(earlier):
+            node = replace(node, opens_a_dialog=True)
         self.nodes.append(node)
         is_work = any(not change.path.startswith(".") for change in node.own_changes)
         is_settings = (bool(node.own_changes) and not (is_work or node.only_looks)) or (
@@ -132,7 +137,11 @@ class Explorer:
     def _expand(self, node: Node, earlier: Screen) -> None:
         path, screen = node.path, node.outcome.screen
         is_selection = path[-1].kind == "select"
-        shown = screen.reachable if is_selection or node.opens_a_dialog else screen.new_since(earlier)
+        shown = (
+            screen.reachable
+            if is_selection or (node.opens_a_dialog and not screen.is_web_page)
+            else screen.new_since(earlier)
+        )
         offered = moves.offered(shown, screen, path)
         if path[0].kind == "select":  # Settings do not depend on what is selected.
             offered = [move for move in offered if move.kind in ("menu", "press", "text", "form")]

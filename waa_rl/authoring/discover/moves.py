@@ -1,5 +1,6 @@
 """What can be tried on a screen. Nothing here is particular to one application."""
 
+import html
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,8 @@ A `row` of a table may lead to a page, as a tab does, or be a choice.
 
 LOOKING: tuple[Kind, ...] = ("select", "menu", "tab", "list")
 """These only show more. What they change is no task."""
+
+ENTERING: tuple[Kind, ...] = ("toggle", "pick", "option", "number", "text", "form")
 
 TYPED_WORDS = "walnut", "harbor", "falcon", "tulip"
 _TYPED_NUMBER = "42"
@@ -70,6 +73,8 @@ ESCAPE = Move("end", "Escape", inputs=(Input(a.Key(("esc",))),))
 
 
 def label_of(text: str) -> str:
+    if text.startswith("<html"):  # Qt names a widget by its label's source.
+        text = html.unescape(re.sub("<[^>]*>", "", text))
     return " ".join(text.split()).rstrip(".…:").strip()
 
 
@@ -101,7 +106,7 @@ def selections(screen: Screen) -> Iterator[Move]:
 
 
 def _kind_of(widget: Widget, path: Moves) -> Kind | None:
-    kind = _KINDS.get(widget.role)
+    kind = "menu" if widget.parent and widget.parent.role == "menu bar" else _KINDS.get(widget.role)
     if kind is None or "enabled" not in widget.states or is_inside(widget, "tool bar"):
         return None
     if path and path[-1].kind == "list":

@@ -76,7 +76,7 @@ class PathPlayer:
             screen = Screen(from_records(screens[0]))
             if not path or screen.menu:
                 return {"screens": screens}
-            while len(screens) <= _MOST_DIALOGS and (button := self._confirming(screen)):
+            while len(screens) <= _MOST_DIALOGS and (button := self._confirming(screen, path, len(screens))):
                 await make(button)
                 screens.append(await desktop.widget_records([]))
                 screen = Screen(from_records(screens[-1]))
@@ -86,9 +86,15 @@ class PathPlayer:
         finally:
             await desktop.close()
 
-    def _confirming(self, screen: Screen) -> Move | None:
+    def _confirming(self, screen: Screen, path: Moves, number: int) -> Move | None:
+        """The move that keeps what was done. `number` counts the screens since the path, from 1."""
         assert self._first is not None
-        return moves.confirming(screen) if screen.is_dialog(self._first) else None
+        last = path[-1]
+        is_a_filled_form = number == 1 and last.kind in moves.ENTERING and not (last.kind == "form" and last.label)
+        if screen.is_web_page and not is_a_filled_form:
+            return None
+        move = moves.confirming(screen) if screen.is_web_page or screen.is_dialog(self._first) else None
+        return None if move and screen.is_web_page and move.label.casefold() == "delete" else move
 
     def _saves(self, path: Moves, after_path: Screen, last: Screen) -> bool:
         """A setting may change how files are saved, so nothing is saved after a choice in a dialog of settings."""
@@ -111,7 +117,7 @@ class PathPlayer:
         self._first = self._first or screens[0]
         if "written" not in record:
             return Outcome(screens[0], picture)
-        ending = [move for screen in screens[:-1] if (move := self._confirming(screen))]
+        ending = [move for n, screen in enumerate(screens[:-1], 1) if (move := self._confirming(screen, path, n))]
         ending += [moves.SAVE] if self._saves(path, screens[0], screens[-1]) else []
         before = self._variant.start
         after = {name: file for name, file in before.items() if name not in record["gone"]}

@@ -69,6 +69,10 @@ class Screen:
         has_lost_its_menus = first.has("menu bar") and not self.has("menu bar") and self.front.name != first.front.name
         return self.front.role in _DIALOGS or has_lost_its_menus
 
+    @property
+    def is_web_page(self) -> bool:
+        return self.has("document web")
+
     def has(self, role: str) -> bool:
         return any(widget.role == role for widget in self.in_front)
 
