@@ -5,6 +5,7 @@ python benchmarks/night_controls.py outputs/night fixed keys other new
 fixed     The expert's own steps, but each click goes where that step's target lies on average.
 keys      A script for each template that uses the keyboard alone, and takes its names and values from the instruction.
 other     The final model is shown another held-out episode of the same template, at the same turn.
+          If the template has only one, it is shown an episode of the same application.
 new       The final model plays templates that the night never met.
 """
 
@@ -113,8 +114,13 @@ class OtherScreen(Agent):
         self._records = [record for record in read_records(self._folder) if "turns" in record]
 
     async def act(self, context: Context) -> Turn | None:
-        alike = [record for record in self._records if record["task"]["id"] == context.task.id]
-        turns = alike[[record["task"]["seed"] for record in alike].index(context.task.seed) - 1]["turns"]
+        task = context.task
+        alike = [record for record in self._records if record["task"]["id"] == task.id]
+        if len(alike) == 1:
+            alike = [record for record in self._records if record["task"]["domain"] == task.domain]
+        turns = alike[[(one["task"]["id"], one["task"]["seed"]) for one in alike].index((task.id, task.seed)) - 1][
+            "turns"
+        ]
         digest = turns[min(len(context.turns), len(turns) - 1)]["screen"]
         other = Observation(screen_path(self._folder, digest).read_bytes())
         turn = await self._model.act(replace(context, observation=other))

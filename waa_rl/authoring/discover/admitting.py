@@ -22,6 +22,7 @@ from waa_rl.files import write_atomic
 
 TEMPLATES = "templates"
 _DRAFTS, _SCREENS = "drafts", "screens"
+_PICTURED = {"first": "nothing", "last": "expert"}  # the trials whose screens the page shows
 _MAX_NOTE = 300
 
 
@@ -51,9 +52,10 @@ class Admission:
             else:
                 self._audited.add(mark)
                 file = move_template(path, self._folder / TEMPLATES).relative_to(self._folder)
-                picture = f"{_SCREENS}/{name}-change.png"
-                shutil.copyfile(draft.effects[-1].way.node.outcome.picture, self._folder / picture)
-                entry["screens"].insert(1, picture)
+                if draft.kind != "reverse":  # The exploration's picture shows the other direction.
+                    picture = f"{_SCREENS}/{name}-change.png"
+                    shutil.copyfile(draft.effects[-1].way.node.outcome.picture, self._folder / picture)
+                    entry["screens"].insert(-1, picture)
                 return {"file": str(file), "mark": mark} | entry
         raise refusal
 
@@ -79,6 +81,3 @@ class Admission:
                 await asyncio.to_thread(write_atomic, self._folder / file, screen.png, durable=False)
         facts = {"instruction": tries[0].task.instruction, "steps": len(found["expert"].actions), "trials": len(tries)}
         return facts | {"screens": list(screens)}
-
-
-_PICTURED = {"first": "nothing", "last": "expert"}
