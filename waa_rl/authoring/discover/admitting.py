@@ -12,7 +12,8 @@ from waa_rl.authoring.capture.capturing import with_template
 from waa_rl.authoring.capture.recording import Refusal
 from waa_rl.authoring.capture.writing import move_template, write_template
 from waa_rl.authoring.discover.drafts import Draft, Drafter
-from waa_rl.authoring.trials import CLEAN, Finding, Player
+from waa_rl.authoring.trials import CLEAN, Finding, Player, Try
+from waa_rl.concurrency import gather_or_cancel
 from waa_rl.config.schema import Config
 from waa_rl.envs.linux import LinuxEnv
 from waa_rl.envs.pool import Pool
@@ -35,7 +36,8 @@ def _mark(fields: dict[str, Any], files: State) -> str:
 class Admission:
     def __init__(self, config: Config, env: LinuxEnv, folder: Path, audited: set[str]) -> None:
         """`audited` has the marks of the templates that have passed before."""
-        self._config, self._env, self._folder, self._audited = config, replace(env, desktops_=1), folder, audited
+        self._config, self._env, self._folder, self._audited = config, env, folder, audited
+        self._desktops = asyncio.Semaphore(env.desktops_)  # Each audit has a pool of its own, and all share these.
 
     async def admit(self, name: str, draft: Draft, drafter: Drafter) -> Entry:
         """Move the template into `templates/` and return what is known of it, or raise Refusal."""
@@ -64,16 +66,23 @@ class Admission:
         env = with_template(self._env, path)
         (task,) = env.library.tasks()
         found: dict[str, Finding] = {}
+
+        async def run(one: Try) -> None:
+            async with self._desktops:
+                finding = await one.run()
+            if finding.verdict != CLEAN:
+                why = (finding.fault or finding.note or f"it scored {finding.score}")[:_MAX_NOTE]
+                raise Refusal(f'its audit says "{finding.verdict}" ({one.name}: {why})')
+            if one.task.seed == tries[0].task.seed:
+                found[one.name] = finding
+
         async with Pool(env) as pool:
             tries, _ = tries_for(replace(self._config, env=env), Player(pool), task)
-            experts = [one for one in tries if one.name == "expert"]
-            tries = experts[:1] if is_known else [*experts, *(one for one in tries if one.name != "expert")]
-            for one in tries:
-                finding = await one.run()
-                if finding.verdict != CLEAN:
-                    why = (finding.fault or finding.note or f"it scored {finding.score}")[:_MAX_NOTE]
-                    raise Refusal(f'its audit says "{finding.verdict}" ({one.name}: {why})')
-                found.setdefault(one.name, finding)
+            if is_known:
+                tries = [one for one in tries if one.name == "expert"][:1]
+            # Most rejections show in the expert's own episodes.
+            await gather_or_cancel(run(one) for one in tries if one.name == "expert")
+            await gather_or_cancel(run(one) for one in tries if one.name != "expert")
         (self._folder / _SCREENS).mkdir(exist_ok=True)
         screens = {f"{_SCREENS}/{name}-{end}.png": found[by].screen for end, by in _PICTURED.items() if by in found}
         for file, screen in screens.items():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any, Literal
 
 from waa_rl.actions import types as a
@@ -25,6 +24,7 @@ Kind = Literal["route", "search", "reverse", "varied", "joined"]
 
 _MAX_SEARCH_STEPS = 26
 _RECOVERS_ONE_IN = 3
+_OPPOSITES: dict[str | None, str] = {"true": "false", "false": "true", "1": "0", "0": "1"}
 _MARKS = [chr(0xFDD0 + number) for number in range(32)]
 """Unicode keeps these out of any text. They stand for the columns of an effect's values until a text is escaped."""
 
@@ -175,7 +175,13 @@ class Drafter:
         else:
             return None
         written = {change[:2]: change.after for node in way.node.lineage()[:-1] for change in node.changes}
-        asked = [one._replace(before=one.after, after=written.get(one[:2], one.before)) for one in way.asked]
+
+        def undone(change: Change) -> Change:
+            """A key that was unset is written when it is set back."""
+            was = written.get(change[:2], change.before)
+            return change._replace(before=change.after, after=_OPPOSITES.get(change.after) if was is None else was)
+
+        asked = list(map(undone, way.asked))
         return replace(self._straight("reverse", effect, path, asked), files=self._left_by(way))
 
     def varied(self, effect: Effect) -> Draft | None:
@@ -215,20 +221,40 @@ class Drafter:
             yield fields | {"expert": demonstrating.written(draft.shown, params)}, start | draft.files, params
 
     def _judging(self, draft: Draft, params: Parameters) -> dict[str, Any]:
-        """What the path's earlier moves wrote may be there or not, and noise may have any value."""
-        ways = [effect.way for effect in draft.effects]
-        every = [*self._findings.noisy, *ways]
-        after = {path: file for way in every for path, file in way.recording.after.items()} if len(ways) > 1 else {}
-        recording = replace(ways[0].recording, after=after | ways[0].recording.after)
-        asked = {change[:2] for change in draft.asked}
+        """The `check` and `allow`. What earlier moves wrote may be there or not, and noise may be anything."""
+        ways, asked = [effect.way for effect in draft.effects], {change[:2] for change in draft.asked}
+        guards, files = self._guards(draft)
+        after = {path: file for way in ways[1:] for path, file in self._left_by(way).items()}
+        recording = replace(ways[0].recording, after=ways[0].recording.after | after | files)
         beside = [change for way in ways for change in way.node.changes if change[:2] not in asked]
         optional = [one for one in beside if one[:2] not in self._findings.noise and recording.is_settings(one.path)]
         optional = [one for one in optional if one.key and not ways[0].is_work]
-        noise = chain(*(way.asked for way in self._findings.noisy), (one for one in beside if one not in optional))
-        effect = captured.Effect(draft.asked, list(dict.fromkeys(noise)))
+        noise = [*self._findings.noisy, *(one for one in beside if one not in optional)]
+        effect = captured.Effect([*draft.asked, *guards], list(dict.fromkeys(noise)))
         check = captured.check_of(recording, effect, params, exact=True)
         for one in optional:
             values = ["unset" if value is None else params.asked(value) for value in (one.before, one.after)]
             settings = check.setdefault(params.asked(one.path), {}).setdefault("settings", {})
             settings[one.key.replace("$", "$$")] = values
         return {"check": check, "allow": captured.allowed(recording, effect)}
+
+    def _guards(self, draft: Draft) -> tuple[list[Change], State]:
+        """Keys that must stay as they are, and their files.
+
+        A file that idle runs do not show to hold settings is compared by its keys only if the check names one.
+        Without that, allowing its noise would allow every setting in it.
+        """
+        guards, files = {}, State()
+        noisy = {change.path for change in self._findings.noisy} - {change.path for change in draft.asked}
+        for way in (effect.way for effect in self._effects if not effect.way.is_work):
+            for change in way.asked:
+                is_unknown = change.path in noisy and change.path not in way.recording.noise.settings
+                if (
+                    is_unknown
+                    and change.key
+                    and change.path not in draft.files
+                    and way.recording.is_settings(change.path)
+                ):
+                    guards[change.path] = change._replace(after=change.before)
+                    files[change.path] = way.recording.after[change.path]
+        return list(guards.values()), files

@@ -150,7 +150,7 @@ class Findings:
     def __init__(self, explorer: Explorer) -> None:
         self.explorer, nodes = explorer, sorted(explorer.nodes, key=lambda node: node.order)
         self.noise = _noise(nodes)
-        self.noisy = [Way(node, own) for node in nodes if (own := [c for c in node.own_changes if c[:2] in self.noise])]
+        self.noisy = [change for node in nodes for change in node.own_changes if change[:2] in self.noise]
         self.shows_ticks = any("checked" in item.states for node in nodes for item in node.outcome.screen.menu)
         """Some applications draw the ticks in their menus, and keep them out of the tree."""
         self.rejected: list[Rejection] = []
