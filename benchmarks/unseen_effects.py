@@ -1,17 +1,20 @@
 """How success on unseen effects grows with the number of effects that are taught, for an equal number of updates.
 
-python benchmarks/unseen_effects.py outputs/discovery outputs/curve 10 30 100 -- env.apps=my_apps
+python benchmarks/unseen_effects.py outputs/discovery outputs/curve 10 30 100 env.apps=my_apps
 
 The first folder is a run of mode=discover. The expert demonstrates each training template once. Each model is then
 taught the templates of so many effects, and plays every held-out effect with its route and without.
-Settings after -- are those of experiments=learn_app. A finished part is not run again.
+The settings are those of experiments=learn_app. A finished part is not run again.
 """
 
 import argparse
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from common import config_of, start
+from matplotlib.figure import Figure
 
 from waa_rl.authoring.discover.admitting import TEMPLATES
 from waa_rl.authoring.discover.record import Record
@@ -25,10 +28,24 @@ from waa_rl.runs.evaluations import read_result
 from waa_rl.runs.night import Night
 from waa_rl.runs.run_directory import read_summary
 
+Curves = dict[str, dict[int, dict[str, Any]]]
+
 
 def run_once(config: Config, folder: Path) -> None:
     if read_summary(folder).get("status") != "finished":
         start(config, folder)
+
+
+def plot(curves: Curves, path: Path) -> None:
+    axes = (figure := Figure(figsize=(5, 3), layout="constrained")).subplots()
+    for title, points in curves.items():
+        success, low, high = ([scores[key] for scores in points.values()] for key in ("success", "low", "high"))
+        axes.plot(list(points), success, "o-", label=title)
+        axes.fill_between(list(points), low, high, alpha=0.15)
+        axes.set(xscale="log", ylim=(0, 1), xlabel="Effects taught", ylabel="Success on unseen effects")
+        axes.set_xticks(list(points), list(map(str, points)))
+    axes.legend(loc="upper left")
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
@@ -51,6 +68,7 @@ def main() -> None:
     effect_of = {one["id"]: one["id"].partition("--")[0] for one in record.templates if one["kind"] != "joined"}
     effects = sorted({effect_of[name] for name in chosen.train if name in effect_of}, key=hashed)
     shown: list[str] = []
+    curves: Curves = defaultdict(dict)
     for fewer, size in zip([0, *sizes], sizes, strict=False):
         names = [name for name in chosen.train if effect_of.get(name) in effects[fewer:size]]
         folder = out / f"2-collect-{size}"
@@ -72,10 +90,9 @@ def main() -> None:
         outcomes = read_result(folder, 0).outcomes
         for title, ids in (("with the route", chosen.with_route), ("without it", chosen.without_route)):
             scores = rate([outcome for outcome in outcomes if outcome.task in ids])
-            print(
-                f"{min(size, len(effects))} effects, {title}: {scores['success']:.2f} of {scores['episodes']}",
-                flush=True,
-            )
+            curves[title][min(size, len(effects))] = scores
+            print(f"{size} effects, {title}: {scores['success']:.2f} of {scores['episodes']}", flush=True)
+    plot(curves, out / "curve.png")
 
 
 if __name__ == "__main__":
