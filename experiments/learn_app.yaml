@@ -13,6 +13,7 @@ discover:
 
 overnight:
   hours: 1.3
+  collect_share: 0.15  # The assumed speeds would leave it a few dozen episodes, as they allow for 28 turns in each.
   teach_lr_half_life: null  # sft.anneal lowers the rate
 
 env:

@@ -297,6 +297,7 @@ class OvernightConfig(Settings):
     teacher_settings: Operational[dict[str, Any]] = field(default_factory=dict)
     no_demonstrations: list[str] = field(default_factory=list)
     student: dict[str, Any] = field(default_factory=dict)
+    collect_share: Operational[Annotated[float, Gt(0), Le(1)] | None] = None
     teach_lr: Positive = 1e-4
     teach_lr_half_life: Positive | None = None
     rounds: Operational[Annotated[int, Ge(0), Le(99)]] = 8

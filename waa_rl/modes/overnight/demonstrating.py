@@ -62,8 +62,8 @@ class Collecting(Stage):
         episodes = min(_OF_THE_ROOM * room.episodes, _OF_THE_TEACHER * most if self.stays else most)
         one_each = min(len(self._demonstrated()), most, room.episodes)
         teaching = self.recipe.epochs * speeds.turns * speeds.training
-        playing = speeds.episode / (speeds.episode + teaching)
-        return Cost(_OF_THE_ROOM * room.seconds * playing, max(1, int(episodes), one_each))
+        share = self.config.overnight.collect_share or _OF_THE_ROOM * speeds.episode / (speeds.episode + teaching)
+        return Cost(share * room.seconds, max(1, int(episodes), one_each))
 
     @property
     def stays(self) -> bool:
