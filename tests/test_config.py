@@ -35,6 +35,7 @@ def test_every_shipped_combination_composes(hardware):
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_experiment_composes_and_takes_effect(path):
     own = {"waa_benchmark": ["env.task_dir=WindowsAgentArena"], "overnight": ["env=linux"]}.get(path.stem, [])
+    own += ["discover.apps=editor"] if path.stem == "learn_app" else []
     values = as_values(config_of(f"experiments={path.stem}", *own))
     written = yaml.safe_load(path.read_text())
     if "trainer" not in written:

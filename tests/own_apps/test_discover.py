@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,8 @@ from test_linux import needs_sandbox
 from waa_rl.agents.expert import Expert
 from waa_rl.authoring.discover.record import Record
 from waa_rl.authoring.discover.splitting import split
+from waa_rl.data.demonstrations import Dataset
+from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
 from waa_rl.envs.templates.library import with_expert
 from waa_rl.errors import UserError
@@ -86,10 +87,6 @@ def assert_the_templates_pay_only_for_what_they_ask(folder):
     said = [turn.reasoning for turn in search.turns]
     assert search.success and "Colour theme is not here, so I look in Looks." in said and "I check that" in said[-3]
 
-    steps = env.variant_of(ruler).expert
-    recovering = played(env, with_expert(ruler, (replace(steps[0], is_mistake=True), *steps[1:])))
-    assert [turn.teachable for turn in recovering.turns[:2]] == [False, True] and recovering.success
-
 
 def assert_a_night_is_judged_on_held_out_effects(folder):
     settings = "experiments=learn_app", *JOTTER, "overnight.rounds=0", "overnight.episodes=24", "sft.epochs=1"
@@ -126,10 +123,28 @@ def test_it_keeps_to_its_minutes_and_says_when_they_were_too_few(tmp_path):
     assert not found["is_complete"] and (tmp_path / "report.html").exists()
 
 
+@pytest.mark.long
+@needs_sandbox
+def test_an_experts_mistake_is_played_and_stored_but_not_taught(tmp_path):
+    (tmp_path / "wrap.yaml").write_text("""
+        app: editor
+        instruction: Wrap long lines.
+        check: {.config/glib-2.0/settings/keyfile: {settings: {org/xfce/mousepad/preferences/view/word-wrap: true}}}
+        expert:
+          - {click: View, why: It may be here., mistake: true}
+          - {move: Document, why: It is not.}
+          - {click: Word Wrap, why: Here it is.}
+    """)
+    tasks = "env=linux", f"env.templates={tmp_path}/wrap.yaml"
+    run(tmp_path / "shown", "mode=collect", "policy=expert", "collect.episodes=1", *tasks)
+    dataset = Dataset("sft.data", str(tmp_path / "shown"), config_of("mode=sft", *tasks), TaskSet([], []))
+    assert list(dataset.turns[1]) == [1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["mode=discover", "env=linux"], "discover.apps=: there is no such application"),
+        (["mode=discover", "env=linux"], "discover.apps names no application"),
         (["mode=discover", "env=linux", "discover.apps=[editr]"], "Did you mean editor"),
         (["mode=discover", "discover.apps=[editor]"], "Add env=linux"),
         (["experiments=learn_app", "discover.apps=[editor]", "env.task_ids=[editor]"], "tasks that it discovers"),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from waa_rl.actions import types as a
@@ -77,5 +77,10 @@ def _turn(record: Mapping[str, Any], seen: Observation, before: list[Turn]) -> T
 
 def as_demonstration(episode: Episode) -> Episode:
     """Without the words of the model that played it, so that a student puts each turn in its own."""
-    turns = [Turn.scripted(t.observation, t.action, t.actor, t.reasoning, t.reply.places) for t in episode.turns]
+
+    def plain(turn: Turn) -> Turn:
+        scripted = Turn.scripted(turn.observation, turn.action, turn.actor, turn.reasoning, turn.reply.places)
+        return replace(scripted, problem=turn.problem) if turn.action else scripted  # It must still not be taught.
+
+    turns = map(plain, episode.turns)
     return Episode(episode.task, tuple(turns), episode.reward, episode.ending, episode.desktop)

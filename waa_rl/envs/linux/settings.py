@@ -58,11 +58,11 @@ class LinuxSettings(TemplateEnv):
     def require_known(self, key: str, names: Sequence[str]) -> None:
         """`names` are the applications that the setting `key` gives. It must give one."""
         known = self.applications
-        for name in [name for name in names or [""] if name not in known]:
-            raise UserError(
-                f"{key}={name}: there is no such application.{suggest(name, known)} Choose from "
-                f"{', '.join(known)}, or put NAME.yaml in a folder and name that in env.apps."
-            )
+        fix = f"Choose from {', '.join(known)}, or put NAME.yaml in a folder and name that in env.apps."
+        if not names:
+            raise UserError(f"{key} names no application. {fix}")
+        for name in [name for name in names if name not in known]:
+            raise UserError(f"{key}={name}: there is no such application.{suggest(name, known)} {fix}")
 
     def platform(self) -> Platform:
         return Platform(tuple(self.applications), HOME, for_apps=cache(self._platform_of))
