@@ -78,6 +78,10 @@ def _flipped(move: Move) -> Move:
     return replace(move, widget=replace(move.widget, states=move.widget.states ^ {"checked"}))
 
 
+def _can_be_joined(effect: Effect) -> bool:
+    return not (effect.way.is_work or effect.way.last.kind in ("text", "form", "row"))
+
+
 class Drafter:
     """Each method makes one kind of draft, or raises Refusal. None stands for a kind that the effect does not have."""
 
@@ -156,8 +160,7 @@ class Drafter:
 
     def _others(self, effect: Effect) -> list[Effect]:
         """The settings that can be changed beside this one, in an order that is random but always the same."""
-        plain = (one for one in self._effects if not (one.way.is_work or one.way.last.kind in ("text", "form", "row")))
-        apart = [one for one in plain if {*one.keys}.isdisjoint(effect.keys)]
+        apart = [one for one in self._effects if _can_be_joined(one) and {*one.keys}.isdisjoint(effect.keys)]
         return sorted(apart, key=lambda one: hashed(effect.keys, one.keys))
 
     def _left_by(self, way: Way) -> State:
@@ -174,7 +177,7 @@ class Drafter:
             path = _with_value(path, way.last.before)
         else:
             return None
-        written = {change[:2]: change.after for node in way.node.lineage()[:-1] for change in node.changes}
+        written = {change[:2]: change.after for change in way.node.inherited}
 
         def undone(change: Change) -> Change:
             """A key that was unset is written when it is set back."""
@@ -186,13 +189,14 @@ class Drafter:
 
     def varied(self, effect: Effect) -> Draft | None:
         """The same task, in an application that has another of its settings changed."""
-        others = [one for one in self._others(effect) if one.place is effect.place] or self._others(effect)
+        others = self._others(effect)
         if effect.way.is_work or not others:
             return None
-        return replace(self.with_route(effect), kind="varied", files=self._left_by(others[0].way))
+        other = next((one for one in others if one.place is effect.place), others[0])
+        return replace(self.with_route(effect), kind="varied", files=self._left_by(other.way))
 
     def joined(self, effect: Effect) -> Draft | None:
-        if effect.way.is_work or effect.way.last.kind in ("text", "form", "row"):
+        if not _can_be_joined(effect):
             return None
         effects = [effect]
         for other in self._others(effect):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from waa_rl.authoring.capture.change import is_time_stamp, is_work
 from waa_rl.authoring.capture.recording import Recording
 from waa_rl.authoring.discover.explorer import Explorer, Node, unselected
-from waa_rl.authoring.discover.moves import SAVE, Move, Moves
+from waa_rl.authoring.discover.moves import LOOKING, SAVE, Move, Moves, confirming_labels
 from waa_rl.authoring.discover.screens import is_in_a_menu
 from waa_rl.envs.state.compare import Change
 from waa_rl.envs.state.files import CONTENT, TEXT
@@ -102,7 +102,7 @@ def _grouped(ways: Iterable[Way], key: Callable[[Way], Hashable]) -> list[list[W
     return list(groups.values())
 
 
-def is_on_or_off(changes: Iterable[Change]) -> bool:
+def _is_on_or_off(changes: Iterable[Change]) -> bool:
     return any(str(change.after).lower() in ("true", "false", "yes", "no", "0", "1") for change in changes)
 
 
@@ -113,7 +113,7 @@ def _as_it_acts(way: Way) -> Way:
         last.kind != "toggle"
         or not (last.widget and is_in_a_menu(last.widget))
         or way.is_work
-        or is_on_or_off(way.asked)
+        or _is_on_or_off(way.asked)
     ):
         return way
     return replace(way, node=replace(way.node, path=(*way.node.path[:-1], replace(last, kind="pick"))))
@@ -126,10 +126,6 @@ def _has_gained_the_date(change: Change) -> bool:
     return bool({today.year, int(f"{today:%Y%m%d}")} & new) or {today.year % 100, today.day} <= new
 
 
-def _confirms(node: Node) -> bool:
-    return any(move != SAVE and move.label != "Close" for move in node.outcome.ending)
-
-
 def _noise(nodes: Sequence[Node]) -> set[Key]:
     """The keys that mere looking writes, such as a dialog's position, and those that unrelated paths all write."""
     by_looking, values, places = defaultdict[Key, set[object]](set), defaultdict(set), defaultdict(set)
@@ -138,7 +134,7 @@ def _noise(nodes: Sequence[Node]) -> set[Key]:
             if node.outcome.recording and not is_work(node.outcome.recording, change):
                 values[change[:2]].add(change.after)
                 places[change[:2]].add(unselected(node.path)[:-1][:2])
-                if node.only_looks and not _confirms(node):
+                if node.only_looks and not confirming_labels(node.outcome.ending):
                     by_looking[change[:2]].add(change.after)
     unrelated = {key for key, own in places.items() if len(own) >= _UNRELATED_PLACES}
     return unrelated | {key for key, own in by_looking.items() if own == values[key]}
@@ -194,7 +190,7 @@ class Findings:
             return f"two widgets on its screen are labelled {twice[0]}, so an instruction could mean either"
         if any(len(move.label) > _MAX_LABEL_LENGTH for move in path):
             return "its label is a paragraph"
-        if last.kind in ("select", "menu", "tab", "list"):
+        if last.kind in LOOKING:
             return "merely looking makes the change"
         if any(map(_has_gained_the_date, way.asked)):
             return "it writes today's date, so its check would fail tomorrow"
@@ -211,7 +207,7 @@ class Findings:
             and ("checked" in now.states) == ("checked" in last.widget.states)
         ):
             return "it does not stay switched"
-        inherited = {change[:2] for node in way.node.lineage()[:-1] for change in node.changes}
+        inherited = {change[:2] for change in way.node.inherited}
         was_unset = all(change.before is None and change[:2] not in inherited for change in way.asked)
         if last.kind in ("press", "row") and was_unset and not way.is_work and all(one.key for one in way.asked):
             return "it may only write down a default, in which case the task would be done at the start"

@@ -39,10 +39,14 @@ class Node:
         return self.outcome.recording.changes() if self.outcome.recording else []
 
     @cached_property
+    def inherited(self) -> list[Change]:
+        """What the shorter paths that lead to it have changed, from the shortest on."""
+        return [change for earlier in self.lineage()[:-1] for change in earlier.changes]
+
+    @cached_property
     def own_changes(self) -> list[Change]:
         """Those that the path would not have made without its last move."""
-        inherited = [change for earlier in self.lineage()[:-1] for change in earlier.changes]
-        return [change for change in self.changes if change not in inherited]
+        return [change for change in self.changes if change not in self.inherited]
 
     @property
     def only_looks(self) -> bool:

@@ -72,6 +72,11 @@ SAVE = Move("end", "save", inputs=(Input(a.Key(("ctrl", "s"))),))
 ESCAPE = Move("end", "Escape", inputs=(Input(a.Key(("esc",))),))
 
 
+def confirming_labels(ending: Moves) -> list[str]:
+    """The buttons of a path's ending that do something, as OK does and Close does not."""
+    return [move.label for move in ending if move != SAVE and move.label != "Close"]
+
+
 def label_of(text: str) -> str:
     if text.startswith("<html"):  # Qt names a widget by its label's source.
         text = html.unescape(re.sub("<[^>]*>", "", text))

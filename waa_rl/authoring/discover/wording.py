@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from waa_rl.authoring.discover.effects import Effect, Way
 from waa_rl.authoring.discover.explorer import unselected
-from waa_rl.authoring.discover.moves import SAVE, Move, Moves, label_of
+from waa_rl.authoring.discover.moves import SAVE, Move, Moves, confirming_labels, label_of
 from waa_rl.authoring.discover.screens import is_in_a_menu
 from waa_rl.envs.linux.widgets import lineage
 from waa_rl.envs.state.compare import A_FOLDER
@@ -66,7 +66,7 @@ def request(effect: Effect, path: Moves, *, with_route: bool, shows_ticks: bool)
         named[-2:] = [replace(named[-2], values=((named[-2].label, named[-1].label),))]
     clauses += [clause for move in named for clause in _clauses(move, way, shows_ticks=shows_ticks)]
     if way.is_work:
-        buttons = [move.label for move in way.ending if move != SAVE and move.label != "Close"]
+        buttons = confirming_labels(way.ending)
         clauses += [f"press {label}" for label in buttons] if with_route else ["confirm"] * bool(buttons)
         clauses += ["save"] * (SAVE in way.ending)
     return _purpose(way) + _listed(clauses)
