@@ -12,6 +12,7 @@ from test_linux import needs_sandbox
 from waa_rl.agents.expert import Expert
 from waa_rl.authoring.discover.record import Record
 from waa_rl.authoring.discover.splitting import split
+from waa_rl.config.compose import with_implied
 from waa_rl.data.demonstrations import Dataset
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
@@ -162,6 +163,12 @@ def test_only_a_student_that_needs_it_reads_the_screen_as_text():
     assert student_settings(small)["dialect"] == "words" and small.env.screen() == (1280, 800)
     assert student_settings(config_of(*learning, "policy=gui_owl_1_5_2b")) == {}
     assert student_settings(config_of("experiments=overnight_laptop"))["dialect"] == "names"
+
+
+def test_another_env_drops_only_the_implied_settings_of_linux():
+    assert with_implied(["mode=discover"]) == ["env=linux", "env.desktops=8", "mode=discover"]
+    assert with_implied(["mode=discover", "env=mine"]) == ["mode=discover", "env=mine"]
+    assert with_implied(["mode=capture", "env=mine"]) == ["policy=person", "mode=capture", "env=mine"]
 
 
 def invented_record():

@@ -64,8 +64,8 @@ def with_implied(arguments: list[str]) -> list[str]:
     if mode is None or "experiments" in given:
         return arguments
     implied = [option for option in _IMPLIED[mode] if option.partition("=")[0] not in given]
-    if "env" in given and "env=linux" not in arguments:  # The mode says why that will not do.
-        return arguments
+    if "env" in given and "env=linux" not in arguments:  # Another env may lack these keys.
+        implied = [option for option in implied if not option.startswith("env.")]
     place = arguments.index(mode)
     return [*arguments[:place], *implied, *arguments[place:]]
 
