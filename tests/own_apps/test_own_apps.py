@@ -188,6 +188,28 @@ async def test_a_task_spans_two_applications(tmp_path):
         assert await follow_expert(desktop, task) == 1, desktop.score_note
 
 
+@run_async
+async def test_alt_tab_switches_windows_every_time(tmp_path):
+    """If Alt is released before the window manager has seen Tab, it keeps the keyboard and the typing is lost."""
+    steps = [
+        "{key: alt+tab, why: Over.}",
+        "{type: a, why: Type.}",
+        "{key: ctrl+s, why: Save.}",
+        "{key: alt+tab, why: Back.}",
+    ]
+    template = f"""
+        app: [calculator, editor]
+        instruction: Type.
+        files: {{note.txt: ''}}
+        open: note.txt
+        check: {{note.txt: {{text: aaaaaaaa}}}}
+        expert: [{", ".join(steps * 8)}]
+    """
+    task, env = env_of(tmp_path, template)
+    async with episode(task, env) as (desktop, _):
+        assert await follow_expert(desktop, task) == 1, desktop.score_note
+
+
 @needs_sandbox
 def test_a_program_that_fails_shows_its_output(tmp_path):
     app = "command: [sh, -c, 'echo no licence; echo call us >&2; exit 3']"

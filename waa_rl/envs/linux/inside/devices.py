@@ -84,6 +84,8 @@ class Devices:
                 self._send(X.KeyPress if down else X.KeyRelease, each)
             self._down = self._down | {*codes} if down else self._down - {*codes}
         self._display.sync()
+        if down:  # The window manager must see Alt+Tab before Alt is released, or it waits for that release for ever.
+            drain()
 
     def release_keys(self) -> None:
         while self._down:
