@@ -9,11 +9,11 @@ defaults:
 mode: learn_app
 
 discover:
-  minutes: 35
+  minutes: 30
 
 overnight:
-  hours: 1.3
-  collect_share: 0.15  # The assumed speeds would leave it a few dozen episodes, as they allow for 28 turns in each.
+  hours: 0.9
+  collect_share: 0.2  # The assumed speeds would leave it a few dozen episodes, as they allow for 28 turns in each.
   teach_lr_half_life: null  # sft.anneal lowers the rate
 
 env:
@@ -25,10 +25,11 @@ hardware:
   dtype: auto
 
 collect:
-  episodes: 1000
+  episodes: 450
 
 sft:
   batch_size: 8
-  epochs: 2
+  epochs: 3
   validation: 0
   anneal: true
+  balance: true

@@ -1,12 +1,17 @@
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 from sim_expert import expert_steps
 from support import SHORT, config_of, numbers, read, run
 
 from waa_rl.actions import Click, Done, Type
 from waa_rl.data.demonstrations import Dataset
-from waa_rl.data.examples import examples_of
+from waa_rl.data.examples import balanced_shares, examples_of, in_epochs
 from waa_rl.envs import TaskSet
 from waa_rl.envs.sim.env import sim_task
+from waa_rl.episode import Reply, Turn
 from waa_rl.errors import UserError
 from waa_rl.runs.episodes import read_records
 
@@ -106,3 +111,19 @@ def test_a_mistake_in_a_demonstration_names_its_place(tmp_path, old, new, words)
 def test_an_env_without_an_expert_says_what_to_use(tmp_path):
     with pytest.raises(UserError, match="no scripted expert"):
         run(tmp_path, "mode=sft", "env=waa", "trainer.eval_episodes=0")
+
+
+def test_balanced_teaching_draws_an_action_by_the_root_of_how_often_it_was_shown():
+    screen = expert_steps(sim_task("press", 0))[0][0]
+
+    def click(name, x):
+        return replace(Turn.scripted(screen, Click(x, 5), "expert"), reply=Reply("", places={name: (x, 5)}))
+
+    turns = [*(click("Edit", x) for x in range(16)), *(Turn.scripted(screen, Done(), "expert") for _ in range(4))]
+    examples = examples_of([SimpleNamespace(turns=[*turns, click("Word Wrap", 1)])])
+    shares = balanced_shares(examples)
+    drawn = in_epochs(examples, 0, 20 * len(examples), (0,), shares)
+    names = Counter(next(iter(one.episode.turns[one.number].reply.places), "done") for one in drawn)
+    assert names == {"Edit": 240, "done": 120, "Word Wrap": 60}
+    assert len({one.number for one in drawn}) == len(examples)
+    assert in_epochs(examples, 30, 8, (0,), shares) == drawn[30:38]

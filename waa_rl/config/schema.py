@@ -245,6 +245,7 @@ class SftConfig(Settings):
     batch_size: PositiveInt = 16
     anneal: bool = False
     rephrase: bool = True
+    balance: bool = False
     grounding: Share = 0.0
     feature_disk_mb: Operational[Count] = 2000
 

@@ -1,11 +1,13 @@
 """Choosing the turns of each supervised step. The same seed and step always give the same turns."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from waa_rl.actions.types import Action
 from waa_rl.concurrency import gather_or_cancel
@@ -14,11 +16,12 @@ from waa_rl.console import progress
 from waa_rl.data.demonstrations import Dataset
 from waa_rl.data.lazy import Mapped
 from waa_rl.envs.pool import Pool
-from waa_rl.episode import Episode, Seed, Task
+from waa_rl.episode import Episode, Seed, Task, Turn
 from waa_rl.errors import UserError
 from waa_rl.rollout.groups import demonstrate
 
 T = TypeVar("T")
+Shares = NDArray[np.float64]
 
 _MAX_FAILURES_IN_A_ROW = 100
 _EPISODES_AT_ONCE = 100
@@ -35,11 +38,37 @@ class Example(NamedTuple):
     """The probability of each action, if several are right. The turn's own action is one of them."""
 
 
-def in_epochs(items: Sequence[T], first: int, count: int, seed: Seed) -> list[T]:
-    """Take `count` items, from index `first`, of an endless series that shuffles `items` anew in each epoch."""
+def in_epochs(items: Sequence[T], first: int, count: int, seed: Seed, shares: Shares | None = None) -> list[T]:
+    """Take `count` items, from index `first`, of an endless series that shuffles `items` anew in each epoch.
+
+    With `shares`, each item fills its share of an epoch, rounded up or down at random.
+    """
+
+    def order(epoch: int) -> NDArray[np.int64]:
+        rng, size = np.random.default_rng([*seed, epoch]), len(items)
+        if shares is None:
+            return rng.permutation(size)
+        return rng.permutation(np.searchsorted(shares.cumsum()[:-1], (np.arange(size) + rng.random()) / size))
+
     positions = [divmod(index, len(items)) for index in range(first, first + count)]
-    orders = {epoch: np.random.default_rng([*seed, epoch]).permutation(len(items)) for epoch in dict(positions)}
+    orders = {epoch: order(epoch) for epoch in dict(positions)}
     return [items[orders[epoch][offset]] for epoch, offset in positions]
+
+
+def balanced_shares(examples: Iterable[Example]) -> Shares:
+    """Give an action that is shown n times the weight of √n turns.
+
+    Most turns of a long route are the same few clicks. The rare ones, which make the change, would be drowned out.
+    """
+
+    def what_it_does(turn: Turn) -> object:
+        """A click on a named target is the same wherever that target lies."""
+        return (type(turn.action), *turn.reply.places) if turn.reply.places else turn.action
+
+    actions = [what_it_does(one.episode.turns[one.number]) for one in examples]
+    counts = Counter(actions)
+    weights: Shares = np.array([counts[action] for action in actions]) ** -0.5
+    return weights / float(weights.sum())
 
 
 def examples_of(episodes: Iterable[Episode]) -> list[Example]:
@@ -89,7 +118,11 @@ class ExampleLoader:
             self._stored = await self._collect(sft.episodes)
         if not self._stored:
             return await self._fresh(np.random.default_rng([seed, step]))
-        return in_epochs(self._stored, step * sft.turns, sft.turns, (seed,))
+        return in_epochs(self._stored, step * sft.turns, sft.turns, (seed,), self._shares)
+
+    @cached_property
+    def _shares(self) -> Shares | None:
+        return balanced_shares(self._stored) if self._config.sft.balance else None
 
     def epochs(self, steps: int) -> float | None:
         """Count the passes over the stored turns in that many steps. Return None if each step has new turns."""
