@@ -10,6 +10,7 @@ from support import cli, config_of, read, run, started, wait_for
 from test_linux import needs_sandbox
 
 from waa_rl.agents.expert import Expert
+from waa_rl.authoring.discover.discovery import Discovery
 from waa_rl.authoring.discover.record import Record
 from waa_rl.authoring.discover.splitting import split
 from waa_rl.config.compose import with_implied
@@ -101,15 +102,31 @@ def assert_a_night_is_judged_on_held_out_effects(folder):
     assert "new effects, without it" in (folder / "report.html").read_text()
     assert "\nHere: " in (folder / "3-teach/prompt.txt").read_text()
     episodes = sorted(folder.glob("*/episodes/*"))
+    Record().write(folder / "discovery")  # What a discovery finds later must not change the night's split.
     assert run(folder, *settings) == after and sorted(folder.glob("*/episodes/*")) == episodes
+    assert read(folder / "summary.json")["kinds"] == summary["kinds"]
+
+
+def assert_an_edited_application_is_not_resumed(folder, tmp_path):
+    apps = shutil.copytree(APPS.removeprefix("env.apps="), tmp_path / "apps")
+    record = Record.read(folder)
+    record.keep_to(config_of("env=linux", f"env.apps={apps}").env.applications["jotter"])
+    with (apps / "jotter.yaml").open("a") as file:
+        file.write("\nlearn_noise: false\n")
+    edited = config_of(
+        "mode=discover", "env=linux", f"env.apps={shutil.copytree(apps, tmp_path / 'edited')}", JOTTER[2]
+    )
+    with pytest.raises(UserError, match="edited since its tasks were audited"):
+        Discovery(edited, edited.env, folder)
 
 
 @pytest.mark.long
 @needs_sandbox
-def test_an_application_is_explored_and_learnt(discovered):
+def test_an_application_is_explored_and_learnt(discovered, tmp_path):
     """One test, as workers do not share a fixture."""
     assert_it_finds_each_effect_and_no_trap(discovered)
     assert_the_templates_pay_only_for_what_they_ask(discovered)
+    assert_an_edited_application_is_not_resumed(discovered, tmp_path)
     if not shutil.which("tesseract"):
         pytest.skip("install tesseract-ocr")
     assert_a_night_is_judged_on_held_out_effects(discovered.parent)

@@ -26,6 +26,7 @@ from waa_rl.files import read_json, write_json
 from waa_rl.limits import MAX_INSTRUCTION
 from waa_rl.modes.shared.agents import open_agent
 from waa_rl.modes.shared.running import NEW_ADAPTER, PLAYING, RunMode
+from waa_rl.modes.shared.sandboxes import local_sandboxes
 from waa_rl.preflight.mode import Job
 from waa_rl.preflight.plan import announce
 from waa_rl.runs.migrate import FORMAT
@@ -68,11 +69,7 @@ class CaptureMode(RunMode):
         return Workload(plays=True)
 
     def check(self, config: Config) -> None:
-        env, settings = config.env, config.capture
-        if not isinstance(env, LinuxEnv):
-            raise UserError("mode=capture reads an application's state in its sandbox. Add env=linux.")
-        if config.launch.name != "local":
-            raise UserError(f"mode=capture runs on this machine. Leave launch={config.launch.name} out.")
+        env, settings = local_sandboxes(config), config.capture
         if config.policy.kind == EXPERT:
             raise UserError("policy=expert has no script for a new task. Use policy=person, or a model.")
         if not settings.instruction.strip() and config.policy.kind != "person":

@@ -66,8 +66,8 @@ class Collect(RunMode):
 
     def cautions(self, run: Run, tasks: TaskSet | None) -> list[str]:
         episodes = run.config.collect.episodes
-        if tasks and episodes < len(tasks.train):
-            return [f"collect.episodes={episodes} reaches only {episodes} of {len(tasks.train)} tasks."]
+        if tasks and episodes < (played := len(self.played_tasks(run.config, tasks))):
+            return [f"collect.episodes={episodes} reaches only {episodes} of {played} tasks."]
         return []
 
     def resumes(self, folder: Path) -> bool:

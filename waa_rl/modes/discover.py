@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+from pathlib import Path
 
 from waa_rl.authoring.discover.admitting import TEMPLATES
 from waa_rl.authoring.discover.discovery import Discovery
@@ -12,17 +13,14 @@ from waa_rl.envs.linux import LinuxEnv
 from waa_rl.envs.linux.host import require_programs, require_sandbox
 from waa_rl.errors import UserError
 from waa_rl.modes.shared.running import RunMode
+from waa_rl.modes.shared.sandboxes import local_sandboxes
 from waa_rl.preflight.mode import Job
 from waa_rl.runs.run import Run
 from waa_rl.signals import cancel_on_signal
 
 
 def check_discovery(config: Config) -> LinuxEnv:
-    env, mode = config.env, f"mode={config.mode}"
-    if not isinstance(env, LinuxEnv):
-        raise UserError(f"{mode} reads an application's widgets and state in its sandbox. Add env=linux.")
-    if config.launch.name != "local":
-        raise UserError(f"{mode} runs on this machine. Leave launch={config.launch.name} out.")
+    env = local_sandboxes(config)
     env.require_known("discover.apps", config.discover.names)
     return env
 
@@ -36,6 +34,10 @@ def say_plan(config: Config) -> None:
 class Discover(RunMode):
     reads = "discover", "env", "seed", "tasks.variants"
 
+    def __init__(self, resumed_in: Path | None = None) -> None:
+        """`resumed_in` is the directory of a larger run that this one is part of."""
+        self._resumed_in = resumed_in
+
     def check(self, config: Config) -> None:
         check_discovery(config)
 
@@ -47,7 +49,7 @@ class Discover(RunMode):
         require_programs([env.applications[name] for name in config.discover.names])
         require_sandbox()
         say_plan(config)
-        own = run.path.parent if config.mode == "learn_app" else run.path
+        own = self._resumed_in or run.path
         say(f"If it is stopped, the same command with hydra.run.dir={shlex.quote(str(own))} goes on.")
         discovery = Discovery(config, env, run.path)
         with run.recording_outcome():

@@ -1,12 +1,12 @@
 """`mode=learn_app`: discovery, and then a night on what it has found, judged on effects that were held out."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from waa_rl.authoring.discover.admitting import TEMPLATES
-from waa_rl.authoring.discover.record import Record
+from waa_rl.authoring.discover.record import FORMAT, Record
 from waa_rl.authoring.discover.splitting import Split, split
 from waa_rl.config.schema import Config
 from waa_rl.console import say
@@ -14,6 +14,7 @@ from waa_rl.envs import Env
 from waa_rl.envs.templates.library import SHIPPED
 from waa_rl.errors import UserError
 from waa_rl.evaluation.scores import rate
+from waa_rl.files import check_format, read_json, write_json
 from waa_rl.modes.discover import Discover, check_discovery, say_plan
 from waa_rl.modes.eval import Evaluate
 from waa_rl.modes.overnight import Overnight
@@ -26,7 +27,7 @@ from waa_rl.runs.night import Night
 from waa_rl.runs.run import Run
 from waa_rl.runs.run_directory import read_summary
 
-DISCOVERY = "discovery"
+DISCOVERY, SPLIT = "discovery", "split.json"
 
 
 class LearnApp(Overnight):
@@ -50,7 +51,9 @@ class LearnApp(Overnight):
             say(f"A night of {job.config.overnight.hours:g} hour(s) follows, planned once the tasks are known.")
             say("Dry run: nothing was loaded or contacted.")
             return None
-        start(Discover(), job.config, job.folder / DISCOVERY)
+        start(Discover(resumed_in=job.folder), job.config, job.folder / DISCOVERY)
+        chosen = split(Record.read(job.folder / DISCOVERY), job.config.seed)
+        write_json(job.folder / SPLIT, {"format": FORMAT} | asdict(chosen))
         return super().start(replace(job, config=_on_discovered_tasks(job)))
 
     def _check_before_discovering(self, job: Job) -> None:
@@ -112,7 +115,10 @@ def _evaluate(recipe: Recipe, title: str, folder: Path, env: Env, tasks: int) ->
 
 
 def _split(job: Job) -> Split:
-    return split(Record.read(job.folder / DISCOVERY), job.config.seed)
+    """The split is stored, as a discovery that is continued later would give another."""
+    stored = read_json(job.folder / SPLIT)
+    check_format(stored.pop("format", None), FORMAT, job.folder / SPLIT)
+    return Split(**stored)
 
 
 def _on_discovered_tasks(job: Job) -> Config:

@@ -36,8 +36,11 @@ class _Work(NamedTuple):
 
 class Discovery:
     def __init__(self, config: Config, env: LinuxEnv, folder: Path) -> None:
-        self._env, self._folder, self._settings = env, folder, config.discover
+        self._env, self._folder = env, folder
         self.record = Record.read(folder)
+        self._apps = [env.applications[name] for name in config.discover.names]
+        for app in self._apps:
+            self.record.keep_to(app)
         self._admission = Admission(config, env, folder, {entry["mark"] for entry in self.record.templates})
         self._explorers: list[Explorer] = []
         self._whole = 60 * config.discover.minutes
@@ -59,9 +62,8 @@ class Discovery:
             self._save()
 
     async def _discover(self) -> None:
-        apps = [self._env.applications[name] for name in self._settings.names]
         self._explorers = await gather_or_cancel(
-            Explorer.started(app, self._env, self._folder / "paths") for app in apps
+            Explorer.started(app, self._env, self._folder / "paths") for app in self._apps
         )
         while True:
             await self._explore(time.monotonic() + _EXPLORING * self._left())

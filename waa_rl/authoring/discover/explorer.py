@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from waa_rl.authoring.capture.capturing import Start
+from waa_rl.authoring.capture.change import is_work
 from waa_rl.authoring.discover import moves, samples
 from waa_rl.authoring.discover.moves import LOOKING, Kind, Move, Moves
 from waa_rl.authoring.discover.playing import Outcome, PathPlayer
@@ -128,12 +129,11 @@ class Explorer:
         if move.kind == "press" and screen.is_web_page and not node.own_changes and screen.new_since(earlier):
             node = replace(node, opens_a_dialog=True)
         self.nodes.append(node)
-        is_work = any(not change.path.startswith(".") for change in node.own_changes)
-        is_settings = (bool(node.own_changes) and not (is_work or node.only_looks)) or (
-            opens and screen.has("page tab")
-        )
+        does_work = any(outcome.recording and is_work(outcome.recording, change) for change in node.own_changes)
+        changes_settings = bool(node.own_changes) and not (does_work or node.only_looks)
+        is_settings = changes_settings or (opens and screen.has("page tab"))
         # A command that edits at the cursor is tried with a selection too.
-        if is_settings or (is_work and (opens or path[0].kind == "select")):
+        if is_settings or (does_work and (opens or path[0].kind == "select")):
             self._settled.add(unselected(path))
         if node.only_looks and len(path) < _MAX_DEPTH:
             self._expand(node, earlier)

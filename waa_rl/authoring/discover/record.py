@@ -11,6 +11,9 @@ import jinja2
 from waa_rl.authoring.audit import Entry
 from waa_rl.authoring.discover.drafts import Draft
 from waa_rl.authoring.discover.effects import Effect, Findings, route_of
+from waa_rl.envs.apps import App
+from waa_rl.envs.templates.params import hashed
+from waa_rl.errors import UserError
 from waa_rl.files import check_format, read_json, write_atomic, write_json
 
 FILE = "discovered.json"
@@ -32,6 +35,8 @@ class Record:
     """Whether nothing is left to explore or to audit."""
     names: dict[str, list[str]] = field(default_factory=dict)
     """The keys of each effect that has been given a name, admitted or not. A resumed discovery keeps the names."""
+    apps: dict[str, int] = field(default_factory=dict)
+    """A hash of each application's file, with which its templates were audited."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -43,6 +48,17 @@ class Record:
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, {"format": FORMAT} | vars(self))
+
+    def keep_to(self, app: App) -> None:
+        """An audit says nothing about an application that starts otherwise, or has other noise."""
+        mark = hashed(*app.mark)
+        is_audited = any(entry["app"] == app.name for entry in self.templates)
+        if is_audited and self.apps.get(app.name, mark) != mark:
+            raise UserError(
+                f"{app.file} has been edited since its tasks were audited. Undo the edit to go on here, or discover "
+                "in a new directory."
+            )
+        self.apps[app.name] = mark
 
     def name_of(self, app: str, effect: Effect, new_name: Callable[[list[str]], str]) -> str:
         keys = _keys(app, effect)

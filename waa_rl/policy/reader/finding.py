@@ -11,7 +11,7 @@ import numpy as np
 
 from waa_rl.actions.types import Point
 from waa_rl.episode import Box, Observation
-from waa_rl.policy.reader.ocr import Line, Ocr
+from waa_rl.policy.reader.ocr import OCR, Line
 
 _LEAST_LIKENESS = 0.88
 _LOOKALIKES = str.maketrans("il|!0", "1111o")
@@ -75,18 +75,15 @@ def bare_name(phrase: str) -> str:
 class Reader:
     """`screens` are always those of an episode so far, of which the last is the current one."""
 
-    def __init__(self) -> None:
-        self._ocr = Ocr()
-
     def _places(self, name: str, screens: Sequence[Observation]) -> list[Box]:
         """Where the name is. Of equal matches the newest is first, as it is in the menu or dialog that has opened."""
         found: list[Match] = []
-        for match in sorted(_matches(name, self._ocr.lines(screens[-1])), reverse=True):
+        for match in sorted(_matches(name, OCR.lines(screens[-1])), reverse=True):
             if not any(_holds(other.box, _middle(match.box)) for other in found):
                 found.append(match)
 
         def age(match: Match) -> int:
-            earlier = (_matches(name, self._ocr.lines(screen)) for screen in screens[:-1])
+            earlier = (_matches(name, OCR.lines(screen)) for screen in screens[:-1])
             return sum(any(_holds(one.box, _middle(match.box)) for one in matches) for matches in earlier)
 
         if len(found) > 1:
@@ -124,7 +121,7 @@ class Reader:
             if _plain(words[first]).isalnum() and _plain(words[last - 1]).isalnum()
         }
         found = set()
-        for line in self._ocr.lines(screen):
+        for line in OCR.lines(screen):
             readings = [_plain("".join(word.text for word in line[skip:])) for skip in _strays(line)]
             scored = ((_likeness(run, one), span) for span, run in runs.items() for one in readings)
             score, span = max(scored, default=(0, (0, 0)))

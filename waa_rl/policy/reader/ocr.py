@@ -75,6 +75,8 @@ def _recognised(pieces: list[Pixels]) -> list[list[tuple[str, int, int]]]:
 
 
 class Ocr:
+    """A reading depends on the pixels alone, so all policies of a process share `OCR` and what it remembers."""
+
     def __init__(self) -> None:
         self._pieces: LRUCache[bytes, list[tuple[str, int, int]]] = LRUCache(_KEPT_LINES)
         self._screens: LRUCache[str, list[Line]] = LRUCache(_KEPT_SCREENS)
@@ -100,3 +102,6 @@ class Ocr:
             for key, (left, top, _, bottom) in zip(keys, boxes, strict=True)
             if self._pieces[key]
         ]
+
+
+OCR = Ocr()
