@@ -25,7 +25,7 @@ from waa_rl.envs.addresses import vms_override
 from waa_rl.modes import mode_named
 from waa_rl.preflight.mode import Job
 from waa_rl.preflight.resolve import resolve
-from waa_rl.runs.run_directory import read_config
+from waa_rl.runs.run_directory import read_config, read_summary
 
 MAIN = [sys.executable, str(Path(__file__).resolve().parents[1] / "main.py")]
 NO_RUN = Path(os.devnull, "run")
@@ -56,6 +56,11 @@ def start(config: Config, folder: Path) -> float | None:
     """Run an effective config in this process."""
     mode = mode_named(config.mode)
     return mode.start(mode.job(config, folder))
+
+
+def run_once(config: Config, folder: Path) -> None:
+    if read_summary(folder).get("status") != "finished":
+        start(config, folder)
 
 
 def lines(path: Path) -> list[dict[str, Any]]:

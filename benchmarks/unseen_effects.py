@@ -13,27 +13,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from common import config_of, start
+from common import config_of, run_once
 from matplotlib.figure import Figure
 
 from waa_rl.authoring.discover.admitting import TEMPLATES
 from waa_rl.authoring.discover.record import Record
 from waa_rl.authoring.discover.splitting import split
-from waa_rl.config.schema import Config, PolicyConfig
+from waa_rl.config.schema import PolicyConfig
 from waa_rl.envs.templates.params import hashed
 from waa_rl.evaluation.scores import rate
 from waa_rl.modes.discover import check_discovery
 from waa_rl.modes.overnight.recipe import Recipe
 from waa_rl.runs.evaluations import read_result
 from waa_rl.runs.night import Night
-from waa_rl.runs.run_directory import read_summary
 
 Curves = dict[str, dict[int, dict[str, Any]]]
-
-
-def run_once(config: Config, folder: Path) -> None:
-    if read_summary(folder).get("status") != "finished":
-        start(config, folder)
 
 
 def plot(curves: Curves, path: Path) -> None:

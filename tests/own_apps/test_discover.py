@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from chat_server import ChatServer, says
 from support import cli, config_of, read, run, started, wait_for
 from test_linux import needs_sandbox
 
@@ -27,17 +28,29 @@ APPS = f"env.apps={Path(__file__).with_name('explored')}"
 JOTTER = "env=linux", APPS, "discover.apps=[jotter]", "env.desktops=6"
 
 
+def teach(body):
+    """One wording that is right, and two that ask for something else."""
+    question = body["messages"][0]["content"]
+    if "settings of jotter" in question:
+        return says("1, 2, 3\n1, 99")
+    request = question.rpartition("In jotter, ")[2]
+    opposite = request.replace("turn on", "turn off") if "turn on" in request else f"never {request}"
+    return says(f"1. In jotter, {opposite}\n2. Using jotter, please {request}\n3. In jotter, quit and {request}")
+
+
 @pytest.fixture(scope="module")
 def discovered(tmp_path_factory):
     """It is killed once it has a template, and then resumed."""
     folder = tmp_path_factory.mktemp("learn") / "discovery"
-    with started(folder, "mode=discover", *JOTTER) as process:
-        wait_for(
-            lambda: list(folder.glob("templates/*.yaml")) and read(folder / "discovered.json")["templates"], process
-        )
-        process.send_signal(signal.SIGKILL)
-    earlier = {path: path.stat().st_mtime_ns for path in folder.glob("paths/*/*.gz")}
-    run(folder, "mode=discover", *JOTTER)
+    with ChatServer(teach) as server:
+        teacher = "discover.teacher=endpoint", f"+discover.teacher_settings={{url: '{server.url}', model: mine}}"
+        with started(folder, "mode=discover", *JOTTER, *teacher) as process:
+            wait_for(
+                lambda: list(folder.glob("templates/*.yaml")) and read(folder / "discovered.json")["templates"], process
+            )
+            process.send_signal(signal.SIGKILL)
+        earlier = {path: path.stat().st_mtime_ns for path in folder.glob("paths/*/*.gz")}
+        run(folder, "mode=discover", *JOTTER, *teacher)
     assert earlier == {path: path.stat().st_mtime_ns for path in folder.glob("paths/*/*.gz")}
     return folder
 
@@ -73,6 +86,14 @@ def assert_it_finds_each_effect_and_no_trap(folder):
     page = (folder / "report.html").read_text()
     assert "Play &lt;b&gt;sounds" in page and "<b>sounds" not in page and "Normal Size" in page
     assert all((folder / screen).exists() for template in found["templates"] for screen in template["screens"])
+
+
+def assert_only_the_teachers_true_wordings_are_kept(folder):
+    templates = read(folder / "discovered.json")["templates"]
+    for one in templates:
+        reworded = one["instruction"].replace("In jotter, ", "Using jotter, please ")
+        assert one["rewordings"] == ([] if one["kind"] == "joined" else [reworded])
+    assert any(len(one["asks_for"]) == 3 for one in templates)
 
 
 def assert_the_templates_pay_only_for_what_they_ask(folder):
@@ -125,6 +146,7 @@ def assert_an_edited_application_is_not_resumed(folder, tmp_path):
 def test_an_application_is_explored_and_learnt(discovered, tmp_path):
     """One test, as workers do not share a fixture."""
     assert_it_finds_each_effect_and_no_trap(discovered)
+    assert_only_the_teachers_true_wordings_are_kept(discovered)
     assert_the_templates_pay_only_for_what_they_ask(discovered)
     assert_an_edited_application_is_not_resumed(discovered, tmp_path)
     if not shutil.which("tesseract"):
@@ -166,6 +188,18 @@ def test_an_experts_mistake_is_played_and_stored_but_not_taught(tmp_path):
         (["mode=discover", "env=linux", "discover.apps=[editr]"], "Did you mean editor"),
         (["mode=discover", "discover.apps=[editor]"], "Add env=linux"),
         (["experiments=learn_app", "discover.apps=[editor]", "env.task_ids=[editor]"], "tasks that it discovers"),
+        (["mode=discover", "env=linux", "discover.apps=editor", "discover.teacher=expert"], "OpenAI-compatible"),
+        (["mode=discover", "env=linux", "discover.apps=editor", "+discover.teacher_settings.model=m"], "not be used"),
+        (
+            [
+                "mode=discover",
+                "env=linux",
+                "discover.apps=editor",
+                "discover.teacher=endpoint",
+                "+discover.teacher_settings={url: 'http://me:secret@127.0.0.1:9/v1', model: m}",
+            ],
+            "discover.teacher_settings.url holds a login",
+        ),
     ],
 )
 def test_a_mistake_is_named_before_anything_starts(tmp_path, settings, message):

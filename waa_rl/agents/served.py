@@ -109,19 +109,19 @@ async def served_agent(run: Run) -> AsyncIterator[Agent]:
             await _try_out(run.config, client)
         except Fault as fault:
             raise UserError(f"The model server failed a trial request. {fault.message}. Read its log.") from None
-        with counting_tokens(run) as budget:
+        with counting_tokens(run, policy) as budget:
             yield EndpointAgent(PromptBuilder.of(policy), client, policy.image_processor, run.record_prompt, budget)
 
 
 @contextmanager
-def counting_tokens(run: Run) -> Iterator[TokenBudget]:
+def counting_tokens(run: Run, policy: PolicyConfig) -> Iterator[TokenBudget]:
     """Yield the run's token budget. Its count is stored in the run directory, so it survives a resume."""
     path = run.path / TOKENS
     stored = read_json(path) if path.exists() else {"format": FORMAT}
     check_format(stored.pop("format", None), FORMAT, path)
     spent = Tokens(**stored)
     try:
-        yield TokenBudget(run.config.policy.token_budget, spent, lambda spent: run.write(TOKENS, asdict(spent)))
+        yield TokenBudget(policy.token_budget, spent, lambda spent: run.write(TOKENS, asdict(spent)))
     finally:
         if spent.requests:
             say(f"Tokens: {spent.input:,} in ({spent.cached:,} cached), {spent.output:,} out.")

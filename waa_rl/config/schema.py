@@ -399,6 +399,8 @@ class CaptureConfig(Settings):
 class DiscoverConfig(Settings):
     apps: Sources | None = None
     minutes: Positive = 30.0
+    teacher: Operational[str | None] = None
+    teacher_settings: Operational[dict[str, Any]] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

@@ -23,7 +23,7 @@ def check_teacher(config: Config) -> None:
 @asynccontextmanager
 async def teacher(run: Run) -> AsyncIterator[Agent]:
     policy, vendor = run.config.policy, _class(run.config.policy.kind)
-    with counting_tokens(run) as budget:
+    with counting_tokens(run, policy) as budget:
         async with aclosing(vendor(server_of(policy), PromptBuilder.of(policy), budget)) as agent:
             yield agent
 

@@ -29,13 +29,13 @@ class Parameter:
     """All values of its column in a database. A variant may ask for any of these rows."""
 
 
-def _alone(value: str) -> str:
+def alone(value: str) -> str:
     """A pattern for the value as whole words."""
     return rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
 
 
 def holds(text: str, value: str) -> bool:
-    return bool(re.search(_alone(value), text))
+    return bool(re.search(alone(value), text))
 
 
 class Data:
@@ -177,4 +177,4 @@ def _substituted(text: str, names: Mapping[str, str]) -> str:
             return "$$"
         return f"${{{names[match[0]]}}}" if text[match.end() :].startswith("_") else f"${names[match[0]]}"
 
-    return re.sub("|".join([*map(_alone, sorted(names, key=len, reverse=True)), r"\$"]), placeholder, text)
+    return re.sub("|".join([*map(alone, sorted(names, key=len, reverse=True)), r"\$"]), placeholder, text)

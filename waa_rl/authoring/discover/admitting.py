@@ -88,5 +88,6 @@ class Admission:
         for file, screen in screens.items():
             if screen:
                 await asyncio.to_thread(write_atomic, self._folder / file, screen.png, durable=False)
-        facts = {"instruction": tries[0].task.instruction, "steps": len(found["expert"].actions), "trials": len(tries)}
-        return facts | {"screens": list(screens)}
+        first, *others = env.phrasings(tries[0].task)
+        facts = {"steps": len(found["expert"].actions), "trials": len(tries), "screens": list(screens)}
+        return {"instruction": first, "rewordings": others} | facts

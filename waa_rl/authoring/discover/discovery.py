@@ -16,6 +16,7 @@ from waa_rl.authoring.discover.drafts import Draft, Drafter, Kind
 from waa_rl.authoring.discover.effects import Effect, Findings, route_of
 from waa_rl.authoring.discover.explorer import Explorer
 from waa_rl.authoring.discover.record import Record
+from waa_rl.authoring.discover.teacher import Teacher
 from waa_rl.concurrency import gather_or_cancel
 from waa_rl.config.schema import Config
 from waa_rl.console import progress
@@ -37,6 +38,7 @@ class _Work(NamedTuple):
 class Discovery:
     def __init__(self, config: Config, env: LinuxEnv, folder: Path) -> None:
         self._env, self._folder = env, folder
+        self._teacher: Teacher | None = None
         self.record = Record.read(folder)
         self._apps = [env.applications[name] for name in config.discover.names]
         for app in self._apps:
@@ -49,8 +51,8 @@ class Discovery:
     def _left(self) -> float:
         return self._whole - (time.monotonic() - self._began)
 
-    async def run(self) -> None:
-        self.record.is_complete = False
+    async def run(self, teacher: Teacher | None) -> None:
+        self._teacher, self.record.is_complete = teacher, False
         watching = asyncio.create_task(self._show_progress())
         try:
             with suppress(TimeoutError):
@@ -70,9 +72,17 @@ class Discovery:
             findings = [Findings(explorer) for explorer in self._explorers]
             for one in findings:
                 self.record.note_dead_ends(one)
-            await self._admit(findings, at_first=True)
+            drafters = await gather_or_cancel(map(self._drafter, findings))
+            await self._admit(drafters, at_first=True)
             if not any(explorer.waiting for explorer in self._explorers):
-                return await self._admit(findings, at_first=False)
+                return await self._admit(drafters, at_first=False)
+
+    async def _drafter(self, findings: Findings) -> Drafter:
+        drafter = Drafter(findings)
+        if self._teacher:
+            groups = await self._teacher.groups(drafter.app.title, drafter.joinable)
+            drafter.proposed = {first.keys: others for first, *others in groups}
+        return drafter
 
     async def _explore(self, until: float) -> None:
         busy = Counter[Explorer]()
@@ -93,18 +103,19 @@ class Discovery:
 
         await gather_or_cancel(work() for _ in range(self._env.desktops_))
 
-    async def _admit(self, findings: list[Findings], *, at_first: bool) -> None:
+    async def _admit(self, drafters: list[Drafter], *, at_first: bool) -> None:
         """The applications take turns, and each one's effects come in random order, as the time may end at any."""
 
-        def work_of(one: Findings) -> Iterator[_Work]:
-            drafter = Drafter(one)
-            for effect in sorted(one.effects, key=lambda effect: hashed(effect.keys)):
+        def work_of(drafter: Drafter) -> Iterator[_Work]:
+            for effect in sorted(drafter.effects, key=lambda effect: hashed(effect.keys)):
                 draw = hashed(effect.keys, "further") % (_AT_FIRST_ONE_IN * len(_FURTHER))
                 further = _FURTHER[draw : draw + 1] if at_first else _FURTHER
+                if effect.keys in drafter.proposed:
+                    further = "joined", *further
                 yield _Work(drafter, effect, ("route", "search", *further))
 
         # After a resume, the effects that have no template yet come first.
-        every = filter(None, chain(*zip_longest(*map(work_of, findings))))
+        every = filter(None, chain(*zip_longest(*map(work_of, drafters))))
         waiting = iter(sorted(every, key=lambda one: self.record.has_effect(one.drafter.app.name, one.effect)))
 
         async def work() -> None:
@@ -130,6 +141,8 @@ class Discovery:
         }
         try:
             if draft := makers[kind](effect):
+                if self._teacher and len(draft.effects) == 1:  # Among several, an "on" could move to the wrong one.
+                    draft = await self._teacher.reworded(draft)
                 record.admit(name, app, draft, await self._admission.admit(name, draft, drafter))
         except Refusal as refusal:
             record.reject(name, app, route_of(effect.way.node.path), str(refusal))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Literal
 
 from waa_rl.actions import types as a
@@ -22,11 +23,12 @@ from waa_rl.envs.templates.steps import Target
 
 Kind = Literal["route", "search", "reverse", "varied", "joined"]
 
-_MAX_SEARCH_STEPS = 26
+_MAX_STEPS = 26
 _RECOVERS_ONE_IN = 3
 _OPPOSITES: dict[str | None, str] = {"true": "false", "false": "true", "1": "0", "0": "1"}
 _MARKS = [chr(0xFDD0 + number) for number in range(32)]
 """Unicode keeps these out of any text. They stand for the columns of an effect's values until a text is escaped."""
+VALUE = _MARKS[0]
 
 
 class _Values(Parameters):
@@ -58,6 +60,16 @@ class Draft:
     rows: list[list[str]] = field(default_factory=list)
     touches: tuple[Effect, ...] = ()
     """Other effects whose widgets its demonstration uses."""
+    rewordings: list[str] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[str]:
+        """The names and values in its demonstration."""
+        return [text for one in self.shown for text in (one.move.label, *chain(*one.move.values))]
+
+    @property
+    def steps(self) -> int:
+        return sum(len(one.move.inputs) for one in self.shown)
 
 
 def _with_value(path: Moves, value: str) -> Moves:
@@ -86,8 +98,11 @@ class Drafter:
     """Each method makes one kind of draft, or raises Refusal. None stands for a kind that the effect does not have."""
 
     def __init__(self, findings: Findings) -> None:
-        self._findings, self._effects = findings, findings.effects
+        self._findings, self.effects = findings, findings.effects
         self.app, self._start = findings.explorer.app, findings.explorer.start
+        self.joinable = [effect for effect in self.effects if _can_be_joined(effect)]
+        self.proposed: dict[tuple[str, ...], list[Effect]] = {}
+        """The effects that a teacher would join to the one with these keys."""
 
     def _instruction(self, asked: Sequence[tuple[Effect, Moves]], *, with_route: bool = True) -> str:
         ticks = self._findings.shows_ticks
@@ -112,7 +127,7 @@ class Drafter:
             for one, result in zip(effect.ways, results, strict=True)
         ]
         marked = [change._replace(after=mark) for change, mark in zip(way.asked, _MARKS[1:], strict=False)]
-        return _with_value(way.node.path, _MARKS[0]), marked, rows
+        return _with_value(way.node.path, VALUE), marked, rows
 
     def with_route(self, effect: Effect) -> Draft:
         path, asked, rows = self._any_value(effect)
@@ -125,7 +140,7 @@ class Drafter:
             return None
         if self._is_elsewhere_too(effect):
             raise Refusal(f"{effect.label} is also the label of something else, so the instruction needs its route")
-        places = demonstrating.tour([one for one in self._effects if one.way.is_work == effect.way.is_work])
+        places = demonstrating.tour([one for one in self.effects if one.way.is_work == effect.way.is_work])
         wrong = self._neighbour(effect)
         shown = [
             *demonstrating.search(effect, places),
@@ -134,9 +149,10 @@ class Drafter:
             *demonstrating.look_at_the_result(path),
             *map(Shown, effect.way.ending),
         ]
-        if (steps := sum(len(one.move.inputs) for one in shown)) > _MAX_SEARCH_STEPS:
-            raise Refusal(f"a search for it takes {steps} steps, and the most is {_MAX_SEARCH_STEPS}")
-        return Draft("search", (effect,), instruction, shown, asked, rows=rows, touches=(wrong,) if wrong else ())
+        draft = Draft("search", (effect,), instruction, shown, asked, rows=rows, touches=(wrong,) if wrong else ())
+        if draft.steps > _MAX_STEPS:
+            raise Refusal(f"a search for it takes {draft.steps} steps, and the most is {_MAX_STEPS}")
+        return draft
 
     def _is_elsewhere_too(self, effect: Effect) -> bool:
         """Whether a widget with another effect has the same label."""
@@ -146,7 +162,7 @@ class Drafter:
             changed = {change[:2] for change in node.own_changes} - self._findings.noise
             return is_alike and bool(changed) and changed.isdisjoint(change[:2] for change in effect.way.asked)
 
-        others = (one for one in self._effects if one is not effect)
+        others = (one for one in self.effects if one is not effect)
         has_namesake = any(plain_name(one.label) == plain_name(effect.label) for one in others)
         return has_namesake or any(map(is_rival, self._findings.explorer.nodes))
 
@@ -160,7 +176,7 @@ class Drafter:
 
     def _others(self, effect: Effect) -> list[Effect]:
         """The settings that can be changed beside this one, in an order that is random but always the same."""
-        apart = [one for one in self._effects if _can_be_joined(one) and {*one.keys}.isdisjoint(effect.keys)]
+        apart = [one for one in self.joinable if {*one.keys}.isdisjoint(effect.keys)]
         return sorted(apart, key=lambda one: hashed(effect.keys, one.keys))
 
     def _left_by(self, way: Way) -> State:
@@ -198,18 +214,20 @@ class Drafter:
     def joined(self, effect: Effect) -> Draft | None:
         if not _can_be_joined(effect):
             return None
-        effects = [effect]
-        for other in self._others(effect):
-            if len(effects) < 2 + hashed(effect.keys, "three") % 2 and all(
-                {*other.keys}.isdisjoint(one.keys) for one in effects
-            ):
+        effects, proposed = [effect], self.proposed.get(effect.keys)
+        most = 1 + len(proposed) if proposed else 2 + hashed(effect.keys, "three") % 2
+        for other in proposed or self._others(effect):
+            if len(effects) < most and all({*other.keys}.isdisjoint(one.keys) for one in effects):
                 effects.append(other)
         if len(effects) == 1:
             return None
         paths = [(one, one.way.node.path) for one in effects]
         shown = [Shown(move) for one, path in paths for move in (*path, *one.way.ending)]
         asked = [change for one in effects for change in one.way.asked]
-        return Draft("joined", tuple(effects), self._instruction(paths), shown, asked)
+        draft = Draft("joined", tuple(effects), self._instruction(paths), shown, asked)
+        if draft.steps > _MAX_STEPS:
+            raise Refusal(f"the joined task takes {draft.steps} steps, and the most is {_MAX_STEPS}")
+        return draft
 
     def templates(self, draft: Draft) -> Iterator[tuple[dict[str, Any], State, Parameters]]:
         """A draft's fields, files and parameters: first with all the parameters that it may have, then with fewer."""
@@ -222,6 +240,8 @@ class Drafter:
         for chosen in dict.fromkeys((tuple(name + named), tuple(name))):
             params = _Values(chosen, data, draft.rows)
             fields = self._start.fields(draft.instruction, params) | self._judging(draft, params)
+            if draft.rewordings:
+                fields["instruction"] = [fields["instruction"], *map(params.asked, draft.rewordings)]
             yield fields | {"expert": demonstrating.written(draft.shown, params)}, start | draft.files, params
 
     def _judging(self, draft: Draft, params: Parameters) -> dict[str, Any]:
@@ -250,7 +270,7 @@ class Drafter:
         """
         guards, files = {}, State()
         noisy = {change.path for change in self._findings.noisy} - {change.path for change in draft.asked}
-        for way in (effect.way for effect in self._effects if not effect.way.is_work):
+        for way in (effect.way for effect in self.effects if not effect.way.is_work):
             for change in way.asked:
                 is_unknown = change.path in noisy and change.path not in way.recording.noise.settings
                 if (

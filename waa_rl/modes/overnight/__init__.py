@@ -6,13 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from waa_rl.config.parse import defaults_of, parse_policy, policy_auto_keys
 from waa_rl.config.schema import Config, PolicyConfig
-from waa_rl.config.shipped import presets
 from waa_rl.console import say
 from waa_rl.envs import TaskSet
 from waa_rl.envs.pool import Pool
-from waa_rl.errors import UserError, suggest
+from waa_rl.errors import UserError
 from waa_rl.files import append_lines
 from waa_rl.modes.overnight import plan, words
 from waa_rl.modes.overnight.recipe import Recipe
@@ -21,12 +19,12 @@ from waa_rl.modes.overnight.stages import stages_of
 from waa_rl.modes.overnight.tasks import keep_to_its_tasks
 from waa_rl.modes.shared.agents import require_trainable
 from waa_rl.modes.shared.running import PLAYING, RunMode, require_training_tasks
+from waa_rl.modes.shared.teachers import named_teacher
 from waa_rl.preflight.checks import check_backend, check_sources
 from waa_rl.preflight.demonstrations import preview, read_curriculum, read_taught
 from waa_rl.preflight.evidence import no_gain_can_show
 from waa_rl.preflight.mode import Job
 from waa_rl.preflight.plan import announce
-from waa_rl.preflight.resolve import resolve_policy
 from waa_rl.preflight.speeds import Cost
 from waa_rl.report.writing import reported
 from waa_rl.runs.night import Night
@@ -123,19 +121,10 @@ class Overnight(RunMode):
 
 def _teacher(config: Config) -> PolicyConfig | None:
     """The policy that `overnight.teacher` names. None unless the night collects demonstrations itself."""
-    name, known = config.overnight.teacher, presets("policy")
+    name = config.overnight.teacher
     if name is None or config.sft.files:
         return None
-    if name not in known:
-        raise UserError(
-            f"overnight.teacher={name}: there is no such policy.{suggest(name, known)} "
-            f"Choose from {', '.join(known)}, or null for none."
-        )
-    values = defaults_of(PolicyConfig) | known[name] | config.overnight.teacher_settings
-    try:
-        return resolve_policy(parse_policy(values), policy_auto_keys(values), config)
-    except UserError as error:
-        raise UserError(f"overnight.teacher_settings: {error}") from None
+    return named_teacher("overnight", name, config.overnight.teacher_settings, config)
 
 
 def _checked_stages(job: Job, night: Night, tasks: TaskSet | None) -> list[Stage]:
