@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--teaching", action="store_true", help="spend all the training time on the first teaching")
     parser.add_argument("--shipped", action="store_true", help="play the shipped templates of its applications")
     parser.add_argument("--model", type=Path, help="let the final model of this other night play the held-out effects")
-    parser.add_argument("--unseen", type=Path, help="play the effects of this discovery of another application")
+    parser.add_argument("--unseen", type=Path, help="play this discovery of another application in env.apps")
     arguments = parser.parse_args()
     night = Night.read(arguments.night.resolve())
     final, out = settings_in(night.folder("final")), night.path / "controls"
@@ -68,8 +68,7 @@ def main() -> None:
     if arguments.unseen:
         folder = arguments.unseen.resolve()
         ids = [one["id"] for one in Record.read(folder).templates if one["kind"] in ("route", "search")]
-        apps = check_discovery(settings_in(folder)).apps
-        judge(on_tasks(final, len(ids), apps=apps, templates=str(folder / TEMPLATES), task_ids=ids), out / "unseen")
+        judge(on_tasks(final, len(ids), templates=str(folder / TEMPLATES), task_ids=ids), out / "unseen")
 
 
 if __name__ == "__main__":
