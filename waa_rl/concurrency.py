@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -37,7 +38,9 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        await running
+        while not running.done():  # Nested groups of tasks cancel a task once for each level.
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(running)
         raise
 
 

@@ -21,7 +21,7 @@ from waa_rl.modes.overnight import Overnight
 from waa_rl.modes.overnight.recipe import Recipe
 from waa_rl.modes.overnight.stage import start
 from waa_rl.preflight.checks import check, check_model_files
-from waa_rl.preflight.mode import Job
+from waa_rl.preflight.mode import Choice, Job
 from waa_rl.runs.evaluations import read_result
 from waa_rl.runs.night import Night
 from waa_rl.runs.run import Run
@@ -54,7 +54,7 @@ class LearnApp(Overnight):
         start(Discover(resumed_in=job.folder), job.config, job.folder / DISCOVERY)
         chosen = split(Record.read(job.folder / DISCOVERY), job.config.seed)
         write_json(job.folder / SPLIT, {"format": FORMAT} | asdict(chosen))
-        return super().start(replace(job, config=_on_discovered_tasks(job)))
+        return super().start(_on_discovered_tasks(job))
 
     def _check_before_discovering(self, job: Job) -> None:
         config, env = job.config, check_discovery(job.config)
@@ -121,16 +121,18 @@ def _split(job: Job) -> Split:
     return Split(**stored)
 
 
-def _on_discovered_tasks(job: Job) -> Config:
+def _on_discovered_tasks(job: Job) -> Job:
     config, chosen = job.config, _split(job)
     held_out = chosen.with_route + chosen.without_route
     if not (chosen.train and held_out):
         raise UserError("Too few effects were found to hold one out. Raise discover.minutes, and run it here again.")
     templates = str((job.folder / DISCOVERY / TEMPLATES).absolute())
     env = replace(check_discovery(config), templates=templates, task_ids=chosen.train, eval_task_ids=held_out)
-    if "trainer.eval_episodes" in job.choices:  # It was auto.
+    choices = dict(job.choices)
+    if "trainer.eval_episodes" in choices:  # It was auto.
+        choices["trainer.eval_episodes"] = Choice(len(held_out), "one for each held-out task")
         config = replace(config, trainer=replace(config.trainer, eval_episodes=len(held_out)))
-    return replace(config, env=env)
+    return replace(job, config=replace(config, env=env), choices=choices)
 
 
 def _scores(evaluation: Path, ids: Collection[str]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from typing import Any
 from PIL import Image
 
 from waa_rl.actions.types import Size
+from waa_rl.concurrency import uninterrupted
 from waa_rl.envs.apps.reading import HOME as HOME
 from waa_rl.episode import Fault
 
@@ -123,6 +124,10 @@ class Sandbox:
 
     async def start(self) -> None:
         """Start the X server, with an empty HOME and no application."""
+        await uninterrupted(self._spawn())  # Otherwise `close` could miss a process that has just started.
+        await self._receive()
+
+    async def _spawn(self) -> None:
         with self._their_end:
             self._process = await asyncio.create_subprocess_exec(
                 shutil.which("bwrap") or "bwrap",
@@ -133,7 +138,6 @@ class Sandbox:
                 env=_VARIABLES,
                 start_new_session=True,  # so that Ctrl-C stops the run, and is not taken for a crash
             )
-        await self._receive()
 
     async def call(self, method: str, **arguments: Any) -> Any:
         if self._process is None:
