@@ -75,8 +75,12 @@ async def test_it_leads_through_a_real_dialog():
             screens.append(await desktop.step(a.Click(*reader.find(phrase, screens))))
             assert bool(reader.shown_of("Turn on Wrap long lines.", screens[-1])) == (phrase in ("Preferences", "View"))
         widgets = await desktop.widgets()
+        await desktop.step(a.TripleClick(*reader.find("beside Tab width", screens)))
+        await desktop.step(a.Type("13\t"))
+        state = await desktop.last_state()
     finally:
         await desktop.close()
+    assert b"tab-width=13\n" in state[".config/glib-2.0/settings/keyfile"].data.replace(b"uint32 ", b"")
     for label, role in (("Tab width", "spin button"), ("Tab mode", "combo box")):
         field = find(Target(label, role), widgets)
         assert reader.phrase_for(label, field.point(), screens) == f"beside {label}"

@@ -18,7 +18,8 @@ _LOOKALIKES = str.maketrans("il|!0", "1111o")
 _PART_OF_A_LINE = 0.2  # is taken off a match that leaves other words on its line
 _MOST_STRAY_LETTERS = 2  # A tick box or an icon before a name is read as a letter or two.
 _BESIDE, _NTH = "beside ", re.compile(r"(.*) \(([2-9])\)")
-_FIELD_CONTRAST, _FIELD_INSET, _MAX_FIELD_GAP = 6, 12, 400
+_FIELD_CONTRAST, _MAX_FIELD_GAP = 6, 400
+_FIELD_INSET = 22  # GTK ignores a click on the padding of a spin button, which is 14 pixels wide.
 _MOST_MISS, _MOST_WORDS = 400, 16
 
 
