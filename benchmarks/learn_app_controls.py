@@ -14,11 +14,13 @@ from common import run_once, settings_in
 
 from waa_rl.authoring.discover.admitting import TEMPLATES
 from waa_rl.authoring.discover.record import Record
+from waa_rl.config.parse import parse_policy
 from waa_rl.config.schema import Config
 from waa_rl.envs.templates.library import SHIPPED
 from waa_rl.modes.discover import check_discovery
 from waa_rl.runs.evaluations import read_result
 from waa_rl.runs.night import Night
+from waa_rl.runs.run_directory import read_config
 
 ENDLESS_EPOCHS = 100
 
@@ -59,7 +61,7 @@ def main() -> None:
         policy = replace(final.policy, lora_checkpoint=str(taught_for_longer(night, out / "teach")))
         judge(replace(final, policy=policy), out / "teaching")
     if arguments.model:
-        policy = settings_in(Night.read(arguments.model.resolve()).folder("final")).policy
+        policy = parse_policy(read_config(Night.read(arguments.model.resolve()).folder("final"))["policy"])
         judge(replace(final, policy=policy), out / "model")
     if arguments.shipped:
         tasks = on_tasks(final, 0, templates=SHIPPED, task_ids=[]).env.local_tasks()
