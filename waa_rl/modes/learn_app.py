@@ -54,7 +54,7 @@ class LearnApp(Overnight):
         start(Discover(resumed_in=job.folder), job.config, job.folder / DISCOVERY)
         chosen = split(Record.read(job.folder / DISCOVERY), job.config.seed)
         write_json(job.folder / SPLIT, {"format": FORMAT} | asdict(chosen))
-        return super().start(_on_discovered_tasks(job))
+        return super().start(_on_discovered_tasks(job, chosen))
 
     def _check_before_discovering(self, job: Job) -> None:
         config, env = job.config, check_discovery(job.config)
@@ -121,9 +121,8 @@ def _split(job: Job) -> Split:
     return Split(**stored)
 
 
-def _on_discovered_tasks(job: Job) -> Job:
-    config, chosen = job.config, _split(job)
-    held_out = chosen.with_route + chosen.without_route
+def _on_discovered_tasks(job: Job, chosen: Split) -> Job:
+    config, held_out = job.config, chosen.with_route + chosen.without_route
     if not (chosen.train and held_out):
         raise UserError("Too few effects were found to hold one out. Raise discover.minutes, and run it here again.")
     templates = str((job.folder / DISCOVERY / TEMPLATES).absolute())

@@ -67,9 +67,11 @@ class Draft:
         """The names and values in its demonstration."""
         return [text for one in self.shown for text in (one.move.label, *chain(*one.move.values))]
 
-    @property
-    def steps(self) -> int:
-        return sum(len(one.move.inputs) for one in self.shown)
+
+def _within_the_steps(draft: Draft, what: str) -> Draft:
+    if (steps := sum(len(one.move.inputs) for one in draft.shown)) > _MAX_STEPS:
+        raise Refusal(f"{what} takes {steps} steps, and the most is {_MAX_STEPS}")
+    return draft
 
 
 def _with_value(path: Moves, value: str) -> Moves:
@@ -150,9 +152,7 @@ class Drafter:
             *map(Shown, effect.way.ending),
         ]
         draft = Draft("search", (effect,), instruction, shown, asked, rows=rows, touches=(wrong,) if wrong else ())
-        if draft.steps > _MAX_STEPS:
-            raise Refusal(f"a search for it takes {draft.steps} steps, and the most is {_MAX_STEPS}")
-        return draft
+        return _within_the_steps(draft, "a search for it")
 
     def _is_elsewhere_too(self, effect: Effect) -> bool:
         """Whether a widget with another effect has the same label."""
@@ -225,9 +225,7 @@ class Drafter:
         shown = [Shown(move) for one, path in paths for move in (*path, *one.way.ending)]
         asked = [change for one in effects for change in one.way.asked]
         draft = Draft("joined", tuple(effects), self._instruction(paths), shown, asked)
-        if draft.steps > _MAX_STEPS:
-            raise Refusal(f"the joined task takes {draft.steps} steps, and the most is {_MAX_STEPS}")
-        return draft
+        return _within_the_steps(draft, "the joined task")
 
     def templates(self, draft: Draft) -> Iterator[tuple[dict[str, Any], State, Parameters]]:
         """A draft's fields, files and parameters: first with all the parameters that it may have, then with fewer."""
