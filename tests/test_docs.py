@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import tomllib
@@ -120,7 +121,7 @@ def test_every_command_of_ours_composes_and_passes_its_checks(home, tmp_path, wo
 
 
 @pytest.mark.parametrize("words", OTHERS, ids=" ".join)
-def test_every_other_command_is_understood(monkeypatch, words):
+def test_every_other_command_is_understood(monkeypatch, tmp_path, words):
     class Parsed(Exception):
         pass
 
@@ -139,6 +140,11 @@ def test_every_other_command_is_understood(monkeypatch, words):
         assert words[-1].strip(".[]") in extras
     elif "pytest" in words:
         assert (ROOT / words[-1]).is_dir()
+    elif words[0] == "mkdir":
+        line = " ".join(word if word in ("&&", ">") else shlex.quote(word) for word in words)
+        subprocess.run(line, shell=True, cwd=tmp_path, check=True)
+        written = tmp_path / words[-1]
+        assert written.stem in config_of("env=linux", f"env.apps={written.parent}").env.applications
     else:
         assert " ".join(words).startswith((*FOR_THE_VM_HOST, "source ", "sudo apt ", "transformers serve "))
 
