@@ -216,6 +216,16 @@ def test_on_vms_the_starting_model_is_evaluated_while_it_is_taught_and_only_once
 
 
 @pytest.mark.long
+def test_the_plan_does_not_charge_a_scripted_teacher_for_the_models_time(tmp_path, own_cache):
+    def collection(*settings):
+        night = "experiments=overnight", "env=linux", "policy=smolvlm", "overnight.hours=1", "collect.episodes=60"
+        said = cli(tmp_path / str(len(settings)), *night, "overnight.collect_share=0.2", *settings, "dry_run=true")
+        return re.search(r"collect +(.*?) +(\d+) +Collect", said.stdout).groups()
+
+    assert collection() == collection("env.max_steps=40", "policy.max_new_tokens=512")
+
+
+@pytest.mark.long
 def test_the_plan_takes_the_speeds_that_validate_measured(tmp_path, own_cache):
     with FakeVm() as vm:
         settings = *QUICK, vm.override

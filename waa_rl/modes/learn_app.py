@@ -32,6 +32,7 @@ DISCOVERY, SPLIT = "discovery", "split.json"
 
 class LearnApp(Overnight):
     reads = *Overnight.reads, "discover", "tasks.variants"
+    further_evaluations = 1
 
     def check(self, config: Config) -> None:
         check_discovery(config)

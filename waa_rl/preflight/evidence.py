@@ -23,7 +23,7 @@ def evaluation_cautions(run: Run) -> list[str]:
         what = (
             f"trainer.eval_episodes={episodes}"
             if run.schedule.eval_episodes == run.config.trainer.eval_episodes
-            else "Each evaluation"
+            else "At the planned speed, each evaluation"
         )
         return [f"{what} reaches only {episodes} of {len(judged)} tasks."]
     return []

@@ -42,6 +42,8 @@ class Speeds:
     turns: float
     """The turns of an episode that is trained on."""
     basis: str
+    desktop_turn: float
+    """The wall seconds that one more turn costs if no model has to answer."""
 
     def with_training(self, episodes: float, turns: float, *, side_by_side: bool) -> float:
         """The wall seconds for playing so many episodes and training on so many turns."""
@@ -86,8 +88,8 @@ def keep_measured(config: Config, episode: float, sampling: float, training: flo
 def _from_turns(config: Config, episode: float, sampling: float, training: float, basis: str) -> Speeds:
     """An episode that is played may use all its turns, and one that succeeds is taken to use half."""
     turns = config.env.max_steps
-    wall = max(episode / len(config.env.desktops()), turns * sampling)
-    return Speeds(wall, turns * sampling, training, turns / 2, basis)
+    waiting = episode / len(config.env.desktops())
+    return Speeds(max(waiting, turns * sampling), turns * sampling, training, turns / 2, basis, waiting / turns)
 
 
 def _path(config: Config) -> Path:

@@ -48,6 +48,8 @@ class Overnight(RunMode):
     )
     ignores = "grounding.evaluate", "record.waa_results", "trainer.eval_repeats", "collect.labels"
     trains_on_verl = True
+    further_evaluations: ClassVar[int] = 0
+    """`after_stages` may play as many episodes as this many of the night's evaluations."""
 
     def workload(self, config: Config) -> Workload:
         return replace(REINFORCEMENT, demonstrations=config.sft.files, labelled_screens=True, teacher=_teacher(config))
@@ -88,20 +90,23 @@ class Overnight(RunMode):
         tasks = job.config.env.local_tasks()
         read_curriculum(job.config, tasks)
         read_taught(run, tasks or TaskSet([], []))
-        _checked_stages(job, Night.read(run.path), tasks)
+        _checked_stages(self._recipe(job, Night.read(run.path), tasks))
 
     def show_plan(self, job: Job, run: Run) -> None:
         tasks = job.config.env.local_tasks()
         read_curriculum(job.config, tasks)
         dataset, _ = read_taught(run, tasks or TaskSet([], [])) or (None, None)
-        stages = _checked_stages(job, Night.read(run.path), tasks)
+        stages = _checked_stages(self._recipe(job, Night.read(run.path), tasks))
         _announce(job, run, stages, dataset.held_out if dataset else ())
         if dataset:
             preview(run, dataset)
 
     def forecast(self, job: Job, run: Run) -> Cost:
-        recipe = Recipe(job.config, job.workload.teacher, Night.read(run.path), job.config.env.local_tasks())
+        recipe = self._recipe(job, Night.read(run.path), job.config.env.local_tasks())
         return sum((row.cost for row in plan.rows(stages_of(recipe))), Cost())
+
+    def _recipe(self, job: Job, night: Night, tasks: TaskSet | None) -> Recipe:
+        return Recipe(job.config, job.workload.teacher, night, tasks, self.further_evaluations)
 
     def after_stages(self, job: Job, run: Run, night: Night) -> None:
         """For a mode that measures more before the report is written."""
@@ -111,7 +116,8 @@ class Overnight(RunMode):
         night = Night.read(run.path)
         with reported(job.config, run.path), run.recording_outcome():
             if not night.is_over:
-                _run_stages(job, run, night)
+                tasks = _ready_tasks(job, run, night)
+                _run_stages(job, run, _checked_stages(self._recipe(job, night, tasks)))
             self.after_stages(job, run, night)
             words.summarise(run, Recipe(job.config, None, night, None), stage=None)
             words.say_outcome(night)
@@ -127,11 +133,12 @@ def _teacher(config: Config) -> PolicyConfig | None:
     return named_teacher("overnight", name, config.overnight.teacher_settings, config)
 
 
-def _checked_stages(job: Job, night: Night, tasks: TaskSet | None) -> list[Stage]:
+def _checked_stages(recipe: Recipe) -> list[Stage]:
     """Whatever the settings can tell of a late stage is found before the first begins."""
-    if tasks and not night.is_over:
-        keep_to_its_tasks(night, job.config.env, tasks)
-    stages = stages_of(Recipe(job.config, job.workload.teacher, night, tasks))
+    night = recipe.night
+    if recipe.tasks and not night.is_over:
+        keep_to_its_tasks(night, recipe.config.env, recipe.tasks)
+    stages = stages_of(recipe)
     for stage in stages:
         if not (stage.reason_to_skip() or night.done(stage.name)):
             stage.check()
@@ -154,16 +161,19 @@ async def _tasks(config: Config) -> TaskSet:
         return await config.env.tasks()
 
 
-def _run_stages(job: Job, run: Run, night: Night) -> None:
+def _ready_tasks(job: Job, run: Run, night: Night) -> TaskSet:
     tasks = asyncio.run(_tasks(job.config))
     require_training_tasks(tasks)
     if not night.done("teach"):
         read_curriculum(job.config, tasks)
         read_taught(run, tasks)
-    stages = _checked_stages(job, night, tasks)
+    return tasks
+
+
+def _run_stages(job: Job, run: Run, stages: list[Stage]) -> None:
     _announce(job, run, stages)
     for number, stage in enumerate(stages, 1):
-        if not night.stages[stage.name].over:
+        if not stage.night.stages[stage.name].over:
             words.summarise(run, stage.recipe, status="running", stage=stage.name)
             _run_or_skip(stage, f"\nStage {number} of {len(stages)}, {stage.name}")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from waa_rl.config.schema import EXPERT, Config
 from waa_rl.envs.selection import ids_matching
@@ -47,9 +48,19 @@ class Collecting(Stage):
             raise UserError(f"overnight.teacher={self.config.overnight.teacher}: {error}") from None
 
     def forecast(self, room: Cost) -> Cost:
-        limit, each = self._limit(room), self.recipe.speeds().episode
+        limit, speeds, scripted = self._limit(room), self.recipe.speeds(), self.scripted_turns()
+        each = scripted * speeds.desktop_turn or speeds.episode
         episodes = max(1, min(int(limit.episodes), int(limit.seconds / each)))
         return Cost(episodes * each, episodes)
+
+    def scripted_turns(self) -> float:
+        """The mean length of the scripts that the teacher plays. It is 0 if the teacher has none."""
+        tasks, teacher = self.recipe.tasks, self.recipe.teacher
+        if not (tasks and teacher and teacher.kind == EXPERT):
+            return 0
+        demonstrated = set(self._demonstrated())
+        lengths = (self.config.env.expert_turns(task) for task in tasks.train if task.id in demonstrated)
+        return fmean([length for length in lengths if length] or [0])
 
     def run(self, room: Cost) -> str:
         limit = self._limit(room) - Cost(self.night.stages[self.name].seconds)  # A collection's clock starts anew.

@@ -88,6 +88,7 @@ class FirstEvaluation(_Evaluating):
             most = recipe.evaluation_episodes(in_time=False)
             timed = min(most, max(FEWEST_CHANGES, len(self.config.env.desktops())))
             if not (taken or self.config.env.instant or timed == most):
+                say(f"Its first {timed} episodes are timed, to choose how many every evaluation plays.", "bold")
                 yield self._settings(self.folder, policy, timed)
             night.eval_episodes = max(timed, recipe.evaluation_episodes())
             if night.eval_episodes < self.config.trainer.eval_episodes:

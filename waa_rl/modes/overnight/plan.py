@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from waa_rl.console import duration
+from waa_rl.modes.overnight.demonstrating import Collecting
 from waa_rl.modes.overnight.recipe import Recipe
 from waa_rl.modes.overnight.stage import Stage
 from waa_rl.preflight.speeds import Cost
@@ -49,7 +50,7 @@ def in_words(stages: Sequence[Stage]) -> str:
         f"{'':<13}{'time':>9}{'episodes':>10}{'updates':>9}",
         *(f"  {number}. {row.name:<8}{_columns(row)}  {row.text}" for number, row in enumerate(planned, 1)),
         f"{'in all':>11}  {_columns(Row('', '', total))}  Training ends sooner if it can gain nothing more.",
-        _limit(recipe, total),
+        _limit(recipe, total, next(row.cost for row in planned if row.name == Collecting.name)),
     ]
     return "\n".join(lines)
 
@@ -59,12 +60,13 @@ def _columns(row: Row) -> str:
     return f"{time:>9}{int(row.cost.episodes) or '':>10}{row.cost.updates or '':>9}"
 
 
-def _limit(recipe: Recipe, total: Cost) -> str:
+def _limit(recipe: Recipe, total: Cost, collecting: Cost) -> str:
     """Compare the time for which the desktops are needed with the time for which the model is."""
     speeds, config = recipe.speeds(), recipe.config
     device = "GPU" if config.hardware.gpus else "CPU"
-    playing = total.episodes * speeds.episode
-    computing = total.episodes * speeds.sampling + total.updates * config.sft.batch_size * speeds.training
+    playing = collecting.seconds + (total - collecting).episodes * speeds.episode
+    sampled = total if recipe.teacher and recipe.teacher.local else total - collecting
+    computing = sampled.episodes * speeds.sampling + total.updates * config.sft.batch_size * speeds.training
     desktops = len(config.env.desktops())
     needs = f"the {desktops} desktop(s) work for {duration(playing)}, and the model for {duration(computing)}"
     if config.env.instant or computing >= playing:

@@ -26,9 +26,17 @@ _EPOCHS = 3.0
 
 
 class Recipe:
-    def __init__(self, config: Config, teacher: PolicyConfig | None, night: Night, tasks: TaskSet | None) -> None:
-        """`tasks` is None in a dry run that cannot know them."""
+    def __init__(
+        self,
+        config: Config,
+        teacher: PolicyConfig | None,
+        night: Night,
+        tasks: TaskSet | None,
+        further_evaluations: int = 0,
+    ) -> None:
+        """`tasks` is None in a dry run that cannot know them. Time is kept for the evaluations after the stages."""
         self.config, self.teacher, self.night, self.tasks = config, teacher, night, tasks
+        self._further_evaluations = further_evaluations
         self.whole = Cost(3600 * (config.overnight.hours or 0), config.overnight.episodes or math.inf)
         self.epochs = config.sft.epochs or _EPOCHS
         self.side_by_side = speeds.plays_while_training(config)
@@ -131,7 +139,7 @@ class Recipe:
         names = [name for name in self._evaluations() if stages[name].status != "skipped"]
         second = 2 * self.second_episodes()
         coming = sum(self.evaluation_episodes() for name in names if not stages[name].over)
-        coming += self.evaluation_episodes() if self.config.mode == "learn_app" else 0  # its further evaluations
+        coming += self._further_evaluations * self.evaluation_episodes()
         coming += 0 if self.night.done(SECOND) else second
         if self.night.eval_episodes is None:  # The speed that will decide it is not known yet.
             first, share = self._shares()

@@ -69,7 +69,8 @@ class Teaching(Stage):
         elif self.night.done("collect"):
             turns = sum(counts.turns for counts in counts_in(self._collecting.folder).values())
         else:
-            turns = self._collecting.forecast(self.recipe.room("collect")).episodes * speeds.turns
+            episodes = self._collecting.forecast(self.recipe.room("collect")).episodes
+            turns = episodes * (self._collecting.scripted_turns() or speeds.turns)
         each = sft.batch_size * speeds.training
         steps = max(
             1, min(math.ceil(self.recipe.epochs * turns / (sft.turns or 1)), int(_OF_THE_ROOM * room.seconds / each))
