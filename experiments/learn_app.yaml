@@ -9,7 +9,7 @@ defaults:
 mode: learn_app
 
 discover:
-  minutes: 30
+  minutes: 40
 
 overnight:
   hours: 0.9

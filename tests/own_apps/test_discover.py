@@ -111,6 +111,16 @@ def assert_the_templates_pay_only_for_what_they_ask(folder):
     assert search.success and "Colour theme is not here, so I look in Looks." in said and "I check that" in said[-3]
 
 
+def assert_a_joined_task_opens_its_dialog_once(folder):
+    env = config_of("env=linux", APPS, f"env.templates={folder}/templates").env
+    joined = [one for one in read(folder / "discovered.json")["templates"] if len(one["asks_for"]) == 3]
+    task = next(task for task in env.local_tasks().train if task.id == joined[0]["id"])
+    episode = played(env, task)
+    clicked = [name for turn in episode.turns for name in turn.reply.places]
+    assert episode.success and clicked[:4] == ["Edit", "Preferences", "Play <b>sounds</b> for $5", "Looks"]
+    assert [clicked.count(name) for name in ("Preferences", "Looks", "Close")] == [1, 1, 1]
+
+
 def assert_a_night_is_judged_on_held_out_effects(folder):
     settings = "experiments=learn_app", *JOTTER, "overnight.rounds=0", "overnight.episodes=24", "sft.epochs=1"
     settings += "hardware.dtype=float32", "env.max_steps=3", "collect.episodes=6", "trainer.steps=1", "seed=1"
@@ -148,6 +158,7 @@ def test_an_application_is_explored_and_learnt(discovered, tmp_path):
     assert_it_finds_each_effect_and_no_trap(discovered)
     assert_only_the_teachers_true_wordings_are_kept(discovered)
     assert_the_templates_pay_only_for_what_they_ask(discovered)
+    assert_a_joined_task_opens_its_dialog_once(discovered)
     assert_an_edited_application_is_not_resumed(discovered, tmp_path)
     if not shutil.which("tesseract"):
         pytest.skip("install tesseract-ocr")

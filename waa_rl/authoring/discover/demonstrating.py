@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise, takewhile
+from operator import eq
 from typing import Any, NamedTuple
 
 from waa_rl.actions import types as a
@@ -88,13 +90,17 @@ def tour(effects: Sequence[Effect]) -> list[Node]:
     return sorted(places.values(), key=order)
 
 
+def _shared_moves(one: Moves, other: Moves) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
 def _way_between(here: Node | None, there: Node) -> Iterator[Move]:
     left, wanted = unselected(here.path) if here else (), unselected(there.path)
     dialog = _dialog_of(here) if here else None
     if dialog and unselected(dialog.path) != wanted[: len(unselected(dialog.path))]:
         yield from [move for move in dialog.outcome.ending if move.label == "Close"] or [ESCAPE]
         left = ()
-    shared = next((n for n, pair in enumerate(zip(left, wanted, strict=False)) if pair[0] != pair[1]), len(left))
+    shared = _shared_moves(left, wanted)
     for number, move in enumerate(wanted[shared:]):
         # In the menu bar, a click could close the menu that pointing at it has just opened.
         yield _hovering(move) if number == shared == 0 and left and move.kind == "menu" else move
@@ -113,6 +119,18 @@ def search(effect: Effect, places: Sequence[Node]) -> list[Shown]:
         if unselected(place.path) == goal:
             break
     return shown
+
+
+def one_after_another(effects: Sequence[Effect]) -> list[Shown]:
+    """Make each change by its route. A dialog stays open if the next change is in it too."""
+    moves = list(effects[0].way.node.path)
+    for last, effect in pairwise(effects):
+        dialog = _dialog_of(last.way.node)
+        if dialog and dialog is _dialog_of(effect.place):
+            moves += effect.way.node.path[_shared_moves(last.place.path, effect.place.path) :]
+        else:
+            moves += *last.way.ending, *effect.way.node.path
+    return [Shown(move) for move in (*moves, *effects[-1].way.ending)]
 
 
 def recovery(wrong: Move, effect: Effect) -> list[Shown]:

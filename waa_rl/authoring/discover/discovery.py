@@ -24,8 +24,11 @@ from waa_rl.envs.linux import LinuxEnv
 from waa_rl.envs.templates.params import hashed
 
 _EXPLORING = 0.35  # of the time that is left. An audit takes about twice as long as finding its effect.
-_FURTHER: tuple[Kind, ...] = ("reverse", "joined", "varied")
-_AT_FIRST_ONE_IN = 3  # effects get a further template before all effects have been audited
+_FURTHER: dict[Kind, int] = {"reverse": 9, "joined": 2, "varied": 9}
+"""Until all effects have been audited, one in so many gets each further kind of template.
+
+Joined tasks need the most examples, and a split by effect can train on only half of them.
+"""
 _POLL_SECONDS, _SHOW_SECONDS = 0.05, 1.0
 
 
@@ -33,6 +36,10 @@ class _Work(NamedTuple):
     drafter: Drafter
     effect: Effect
     kinds: tuple[Kind, ...]
+
+
+def _comes_early(effect: Effect, kind: Kind) -> bool:
+    return hashed(effect.keys, kind) % _FURTHER[kind] == 0
 
 
 class Discovery:
@@ -108,10 +115,9 @@ class Discovery:
 
         def work_of(drafter: Drafter) -> Iterator[_Work]:
             for effect in sorted(drafter.effects, key=lambda effect: hashed(effect.keys)):
-                draw = hashed(effect.keys, "further") % (_AT_FIRST_ONE_IN * len(_FURTHER))
-                further = _FURTHER[draw : draw + 1] if at_first else _FURTHER
+                further = [kind for kind in _FURTHER if not at_first or _comes_early(effect, kind)]
                 if effect.keys in drafter.proposed:
-                    further = "joined", *further
+                    further.insert(0, "joined")
                 yield _Work(drafter, effect, ("route", "search", *further))
 
         # After a resume, the effects that have no template yet come first.

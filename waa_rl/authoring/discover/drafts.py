@@ -221,8 +221,10 @@ class Drafter:
                 effects.append(other)
         if len(effects) == 1:
             return None
+        # No route names the page on which a dialog opens, so that page comes before any tab has hidden it.
+        effects.sort(key=lambda one: len(one.place.path))
         paths = [(one, one.way.node.path) for one in effects]
-        shown = [Shown(move) for one, path in paths for move in (*path, *one.way.ending)]
+        shown = demonstrating.one_after_another(effects)
         asked = [change for one in effects for change in one.way.asked]
         draft = Draft("joined", tuple(effects), self._instruction(paths), shown, asked)
         return _within_the_steps(draft, "the joined task")

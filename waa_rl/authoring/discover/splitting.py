@@ -11,6 +11,7 @@ from waa_rl.envs.linux.widgets import plain_name
 from waa_rl.envs.templates.params import hashed
 
 _HELD_OUT_ONE_IN = 4
+_NEW_COMBINATION_ONE_IN = 3
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def split(record: Record, seed: int) -> Split:
     joined: dict[str, list[str]] = defaultdict(list)  # The same effects may have been joined in two orders.
     for one in (one for one in free if one["kind"] == "joined"):
         joined[repr(sorted(effect["keys"] for effect in one["asks_for"]))].append(one["id"])
-    combinations = [name for key in sorted(joined, key=lambda key: hashed(seed, key))[1::2] for name in joined[key]]
+    shuffled = sorted(joined, key=lambda key: hashed(seed, key))
+    combinations = [name for key in shuffled[1::_NEW_COMBINATION_ONE_IN] for name in joined[key]]
     train = [one for one in free if one["id"] not in combinations]
     # A joined task has one fixed value, which may be the one that its effect's own template holds out.
     fixed = [effect for one in train if one["kind"] == "joined" for effect in one["asks_for"]]
