@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import gi
@@ -43,7 +44,8 @@ def preferences(_):
     pages.append_page(box(tick("Play <b>sounds</b> for $5", "sounds")), Gtk.Label(label="General"))
     twins = tick("Enabled", "first"), tick("Enabled", "second")
     theme = box(Gtk.Label(label="Colour theme:"), themes, vertical=False)
-    pages.append_page(box(theme, tick("Show a ruler", "ruler"), *twins), Gtk.Label(label="Looks"))
+    dated = tick(time.strftime("Write dates as %d.%m.%Y"), "dates")  # Tomorrow no widget has this label.
+    pages.append_page(box(theme, tick("Show a ruler", "ruler"), *twins, dated), Gtk.Label(label="Looks"))
     dialog.get_content_area().add(pages)
     dialog.show_all()
     settings["dialog_x"] = window.get_position()[0]  # Merely opening it writes this.

@@ -119,9 +119,9 @@ def _as_it_acts(way: Way) -> Way:
     return replace(way, node=replace(way.node, path=(*way.node.path[:-1], replace(last, kind="pick"))))
 
 
-def _has_gained_the_date(change: Change) -> bool:
-    """In any order and with any separators. The sandbox's clock is in UTC."""
-    before, after = (Counter(map(int, re.findall(r"\d{1,8}", text or ""))) for text in (change.before, change.after))
+def _has_the_date(text: str | None, beyond: str | None = None) -> bool:
+    """In any order and with any separators, and without the numbers in `beyond`. The sandbox's clock is in UTC."""
+    before, after = (Counter(map(int, re.findall(r"\d{1,8}", one or ""))) for one in (beyond, text))
     today, new = datetime.now(UTC), (after - before).keys()
     return bool({today.year, int(f"{today:%Y%m%d}")} & new) or {today.year % 100, today.day} <= new
 
@@ -192,7 +192,9 @@ class Findings:
             return "its label is a paragraph"
         if last.kind in LOOKING:
             return "merely looking makes the change"
-        if any(map(_has_gained_the_date, way.asked)):
+        if any(_has_the_date(move.label) for move in path):
+            return "its label shows today's date, so its instruction could not be followed tomorrow"
+        if any(_has_the_date(change.after, beyond=change.before) for change in way.asked):
             return "it writes today's date, so its check would fail tomorrow"
         if last.kind == "pick" and last.widget and "checked" in last.widget.states:
             return "it was already chosen, so its label does not say what it does"
