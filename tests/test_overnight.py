@@ -174,13 +174,15 @@ def test_the_evaluations_take_a_quarter_of_the_night_and_give_each_task_equally_
     assert [budget.evenly(room, 17, 154) for room in (3600, 36, 12.5, 0.2)] == [154, 34, 12, 1]
 
 
-def test_over_http_a_model_teaches_and_the_evaluation_shrinks_to_its_measured_share(tmp_path):
+def test_over_http_a_model_teaches_and_the_evaluation_shrinks_to_its_measured_share(tmp_path, capsys):
     with FakeVm() as vm:
         settings = "overnight.teacher=tiny", "overnight.hours=0.004", "trainer.eval_episodes=2000"
         run(tmp_path, *NIGHT, *QUICK, vm.override, *settings)
     chosen = read(tmp_path / "overnight.json")["eval_episodes"]
     assert 6 <= chosen < 2000 and read_config(tmp_path / "1-start")["trainer"]["eval_episodes"] == chosen
     assert read_config(tmp_path / "2-collect")["policy"]["model"] == "tiny"
+    timing, _, after = capsys.readouterr().out.partition("episodes are timed")[2].partition("Each evaluation plays")
+    assert "evidence" in after and "success" in after and "evidence" not in timing and "success" not in timing
 
 
 def test_it_teaches_no_recording_of_a_task_that_only_the_scorer_knows_to_be_held_out(tmp_path):

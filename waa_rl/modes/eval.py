@@ -90,9 +90,24 @@ class Evaluate(RunMode):
                 tasks = await config.env.tasks()
             tasks = narrowed(tasks, config.trainer.only_tasks) if tasks else TaskSet([], [])
             self.check_expert(config, tasks)
-            announce(job, run, tasks)
+            self._announce(job, run, tasks)
             run.write_summary(status="running")
             await (evaluate_grounding if config.grounding.evaluate else evaluate)(run, pool, tasks)
+
+    def _announce(self, job: Job, run: Run, tasks: TaskSet) -> None:
+        announce(job, run, tasks)
+
+
+class FirstEpisodes(Evaluate):
+    """The beginning of a larger evaluation. It prints no plan and no score, as those would not hold for the whole."""
+
+    def execute(self, job: Job, run: Run) -> None:
+        with run.recording_outcome():
+            asyncio.run(self._evaluate(job, run))
+
+    def _announce(self, job: Job, run: Run, tasks: TaskSet) -> None:
+        run.use_tasks(tasks)
+        run.write_config()
 
 
 def _check_grounding(config: Config) -> None:

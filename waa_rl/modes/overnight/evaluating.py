@@ -11,7 +11,7 @@ from waa_rl.envs import Env
 from waa_rl.errors import UserError
 from waa_rl.evaluation.verdict import FEWEST_CHANGES
 from waa_rl.models.source import ModelSource
-from waa_rl.modes.eval import Evaluate
+from waa_rl.modes.eval import Evaluate, FirstEpisodes
 from waa_rl.modes.overnight.recipe import Recipe
 from waa_rl.modes.overnight.shared_evaluations import SharedEvaluation
 from waa_rl.modes.overnight.stage import Stage, start
@@ -59,7 +59,8 @@ class FirstEvaluation(_Evaluating):
         shared = self._shared()
         with shared.alone(wait=True):
             for config in self._starts(shared):
-                start(Evaluate(), config, self.folder)
+                is_timing = self.night.eval_episodes is None
+                start(FirstEpisodes() if is_timing else Evaluate(), config, self.folder)
         reused = f" An earlier night had played {self.night.reused} of them." if self.night.reused else ""
         return self._outcome() + reused
 
