@@ -21,6 +21,7 @@ from waa_rl.envs.linux.inputs import keysym
 from waa_rl.envs.linux.launching import offered_apps
 from waa_rl.envs.linux.sandbox import Limits, Sandbox
 from waa_rl.envs.linux.widgets import find
+from waa_rl.envs.pool import Pool
 from waa_rl.envs.templates import Target
 from waa_rl.episode import Fault
 from waa_rl.errors import UserError
@@ -367,6 +368,30 @@ async def test_the_sandbox_has_no_network_none_of_our_files_and_bounded_room(tmp
     assert sizes.keys() == {"/home/user", "/tmp", "/dev/shm"} and all(30 <= size <= 32 for size in sizes.values())
     assert report["interfaces"] == ["lo"] and report["sees"] == ["/usr/bin"]
     assert "OUR_VARIABLE" not in report["variables"]
+
+
+@run_async
+@pytest.mark.parametrize("ending", ["sandbox", "pool"])
+async def test_a_cancellation_during_the_closing_leaves_no_process(ending):
+    before, is_closing = set(psutil.Process().children()), asyncio.Event()
+
+    async def stop_a_sandbox():
+        async with episode(TASKS["calculator-add"]) as (desktop, _):
+            is_closing.set()
+            await desktop._sandbox.stop()
+
+    async def leave_a_pool():
+        async with Pool(LinuxEnv(desktops_=2)) as pool:
+            for desktop in pool.desktops:
+                await desktop.reset(TASKS["calculator-add"])
+            is_closing.set()
+
+    work = asyncio.create_task(stop_a_sandbox() if ending == "sandbox" else leave_a_pool())
+    await is_closing.wait()
+    work.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await work
+    assert set(psutil.Process().children()) <= before
 
 
 def test_missing_programs_are_named_in_one_command(tmp_path, monkeypatch):

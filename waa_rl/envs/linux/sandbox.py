@@ -199,7 +199,8 @@ class Sandbox:
                 first = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
             with suppress(ProcessLookupError):
                 os.kill(int(first[0]) if first else process.pid, signal.SIGKILL)
-        return (await process.communicate())[1].decode(errors="replace")
+        _, errors = await uninterrupted(process.communicate())  # After a cancellation, nothing else would wait for it.
+        return errors.decode(errors="replace")
 
     async def close(self) -> None:
         try:

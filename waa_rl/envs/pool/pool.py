@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -61,10 +61,11 @@ class Pool:
         await asyncio.gather(*self._maintenance, return_exceptions=True)
         if self._poll:
             self._poll.cancel()
-        for slot in self._slots:
-            slot.lease.stop_waiting()
-            slot.lease.release()
-            await slot.desktop.close()
+        async with AsyncExitStack() as closing:  # A cancellation during one closing must not skip the others.
+            for slot in self._slots:
+                slot.lease.stop_waiting()
+                slot.lease.release()
+                closing.push_async_callback(slot.desktop.close)
 
     async def check(self) -> list[Fault]:
         """Probe every desktop, and rest those that do not answer. Raise NoDesktops if none does."""
